@@ -110,8 +110,8 @@ def test_files_that_follow_one_another(put, build):
         ("x\ny\n", "sent2.txt, line 3 does not exist"),
         ("x\ny\nz\nw\n", "sent1.txt, line 4 does not exist"),
         ("x\n \nz\n", "sent2.txt, line 2 is blank"),
-        ("x\ny\nz\n".encode("utf-16"), "sent2.txt is not UTF-8"),
-        ("x\ny\nz\n".encode("utf-16-le"), "sent2.txt is not UTF-8"),
+        ("x\ny\nz\n".encode("utf-16"), "sent2.txt, line 1 is not UTF-8"),
+        ("x\ny\nz\n".encode("utf-16-le"), "sent2.txt, line 1 is not UTF-8"),
     ],
 )
 def test_parallel_files_never_shift(second, message, put, refusal):

@@ -15,7 +15,7 @@ from shardmill.readers.arrow import record_batch, to_arrow
 from shardmill.readers.splits import visible_files
 from shardmill.readers.tabular.files import relative
 from shardmill.readers.tabular.lines import BLOCK, blocks
-from shardmill.readers.text_files import COMPRESSED_SUFFIXES, open_text
+from shardmill.readers.text_files import COMPRESSED_SUFFIXES, UTF8, not_decodable, open_text
 from shardmill.store.columns import SOURCE_FILE, SOURCE_LINE
 
 TEXT, WORDS, NUMBERS = pa.string(), pa.list_(pa.string()), pa.list_(pa.int32())
@@ -52,7 +52,7 @@ def _blocks(file: Path) -> Iterator[pa.Array]:
         for number, block in enumerate(blocks(stream, str(file))):
             if not number:
                 if "\0" in block[:4]:
-                    raise ShardmillError(f"{file} is not UTF-8 text. Save it as UTF-8.")
+                    raise not_decodable(file, UTF8)
                 text = block.rstrip()
                 old_mac = "\n" not in block or ("\r" in text and "\n" not in text)
             if old_mac:

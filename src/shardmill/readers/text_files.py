@@ -1,18 +1,50 @@
-"""Text files, plain or compressed, as UTF-8."""
+"""Text files, plain or compressed, and the `encoding` option of the readers of text."""
 
+import codecs
 import io
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TextIO
+from typing import Annotated, TextIO
 
 import pyarrow as pa
+from pydantic import AfterValidator
 
 from shardmill.errors import ShardmillError
 
 _CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 COMPRESSED_SUFFIXES = tuple(_CODECS)
+
+UTF8 = "utf-8"
+
+_BYTE_ORDER_MARK = "\ufeff"
+_UNDECODED = "\udc80"  # Half a surrogate pair, which no sound text has.
+codecs.register_error("shardmill.mark", lambda error: (_UNDECODED, getattr(error, "end", 0)))
+
+
+def _known(name: str) -> str:
+    """Python's own spelling of an encoding of text."""
+    try:
+        _BYTE_ORDER_MARK.encode(name, "ignore")
+    except (LookupError, ValueError):
+        raise ShardmillError(
+            f"There is no `encoding` {name!r}. Give one of Python's, such as utf-8, cp1252, "
+            "latin-1 or utf-16."
+        ) from None
+    return codecs.lookup(name).name
+
+
+Encoding = Annotated[str, AfterValidator(_known)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Encoded:
+    """The base of the options of every reader of text."""
+
+    encoding: Encoding = UTF8
+    """The encoding of the input's text files, by Python's name, such as `cp1252` or `utf-16`."""
 
 
 @contextmanager
@@ -29,13 +61,36 @@ def open_bytes(path: Path) -> Iterator[pa.NativeFile]:
 
 
 @contextmanager
-def open_text(path: Path, newline: str | None = None) -> Iterator[TextIO]:
+def open_text(path: Path, newline: str | None = None, *, encoding: str = UTF8) -> Iterator[TextIO]:
     """A file's text without its byte-order mark; `newline` is as for `open`."""
-    with open_bytes(path) as stream:
-        try:
-            yield io.TextIOWrapper(stream, "utf-8-sig", newline=newline)
-        except UnicodeDecodeError as error:
-            near = error.object[max(0, error.start - 30) : error.end + 10]
-            raise ShardmillError(
-                f"{path} is not UTF-8 text, near {near!r}. Save it as UTF-8."
-            ) from error
+    try:
+        with _decoded(path, encoding, "strict", newline) as stream:
+            yield stream
+    except UnicodeError as error:
+        raise not_decodable(path, encoding) from error
+
+
+def not_decodable(path: Path, encoding: str) -> ShardmillError:
+    """The error for a file that is not in `encoding`. It reads the file again to find the line."""
+    line = 1
+    with suppress(UnicodeError), _decoded(path, encoding, "shardmill.mark", None) as stream:
+        while block := stream.read(1 << 20):
+            sound, fault, _ = block.partition(_UNDECODED)
+            line += sound.count("\n")
+            if fault:
+                break
+        else:  # UTF-16 with no byte-order mark passes for UTF-8, and is wrong from the start.
+            line = 1
+    return ShardmillError(
+        f"{path}, line {line} is not {encoding.upper()} text. Set `encoding` to the file's own, "
+        "such as `encoding: cp1252` or `encoding: utf-16`."
+    )
+
+
+@contextmanager
+def _decoded(path: Path, encoding: str, errors: str, newline: str | None) -> Iterator[TextIO]:
+    with open_bytes(path) as raw:
+        stream, mark = io.BufferedReader(raw), _BYTE_ORDER_MARK.encode(encoding, "ignore")
+        if stream.peek(len(mark)).startswith(mark):
+            stream.read(len(mark))
+        yield io.TextIOWrapper(stream, encoding, errors, newline)
