@@ -127,7 +127,7 @@ def test_an_edited_or_newer_manifest_is_refused(tmp_path):
         with pytest.raises(ShardmillError, match=r"manifest\.json is damaged"):
             read(path)
     (path / "manifest.json").write_text(text)
-    forge(path, lambda body: body.update(format_version=2))
+    forge(path, lambda body: body.update(format_version=3))
     with pytest.raises(ShardmillError, match="Upgrade shardmill"):
         read(path)
 

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 from shardmill.errors import ShardmillError, unknown
 from shardmill.runtime.settings import Settings
 from shardmill.store.columns import INDEX, Column
+from shardmill.store.table import no_labels
 
 
 class Field(NamedTuple):
@@ -13,21 +14,16 @@ class Field(NamedTuple):
     column: str
 
 
-def batch_fields(columns: Mapping[str, Column], settings: Settings, gaps: bool) -> dict[str, Field]:
-    """The keys of a batch, in order. With `gaps`, features and targets may lack values."""
-    known = {INDEX: Field("index", INDEX)}
-    companions: dict[str, list[str]] = {}
-    for name, column in columns.items():
-        derived = {}
-        if column.kind == "ragged":
-            known[f"{name}_lengths"] = Field("lengths", name)
-            if column.mask:
-                derived[column.mask] = Field("mask", name)
-        if gaps and column.role in ("features", "target"):
-            derived[f"{name}_observed"] = Field("observed", name)
-        known, companions[name] = derived | known, list(derived)
-    known |= {name: Field("values", name) for name in columns}
+def batch_fields(
+    columns: Mapping[str, Column], settings: Settings, gaps: bool, absent: Mapping[str, Column] = {}
+) -> dict[str, Field]:
+    """The keys of a batch, in order.
 
+    With `gaps`, features and targets may lack values. `absent` are the columns that a split
+    without labels lacks.
+    """
+    known, companions = _known_fields(columns, gaps)
+    known[INDEX] = Field("index", INDEX)
     asked = _listed(settings.columns)
     names = [name for name, column in columns.items() if column.served] if asked is None else asked
     if not names and asked is None:
@@ -41,17 +37,39 @@ def batch_fields(columns: Mapping[str, Column], settings: Settings, gaps: bool) 
         names += [f"{name}_lengths" for name in wanted]
     for name in names:
         if name not in known:
-            raise unknown("column", name, known)
+            lacking = name in _known_fields(absent, gaps)[0]
+            raise no_labels(name) if lacking else unknown("column", name, known)
     if not names:
         raise ShardmillError(f"A batch needs a column. Choose `columns` from {list(known)}.")
     return {name: known[name] for name in names}
 
 
-def renamed(names: list[str], rename: Mapping[str, str] | None) -> list[str]:
+def _known_fields(
+    columns: Mapping[str, Column], gaps: bool
+) -> tuple[dict[str, Field], dict[str, list[str]]]:
+    """All that a batch could hold, and the keys that come with each column."""
+    known: dict[str, Field] = {}
+    companions: dict[str, list[str]] = {}
+    for name, column in columns.items():
+        derived = {}
+        if column.kind == "ragged":
+            known[f"{name}_lengths"] = Field("lengths", name)
+            if column.mask:
+                derived[column.mask] = Field("mask", name)
+        if gaps and column.role in ("features", "target"):
+            derived[f"{name}_observed"] = Field("observed", name)
+        known, companions[name] = derived | known, list(derived)
+    return known | {name: Field("values", name) for name in columns}, companions
+
+
+def renamed(
+    names: list[str], rename: Mapping[str, str] | None, absent: Mapping[str, Column] = {}
+) -> list[str]:
+    """The new keys. Those of `absent` columns may be named, so one `rename` serves all splits."""
     if not rename:
         return names
-    for name in rename.keys() - names:
-        raise unknown("key to rename,", name, names)
+    if wrong := sorted(rename.keys() - names - _known_fields(absent, True)[0].keys()):
+        raise unknown("key to rename,", wrong[0], names)
     new = [rename.get(name, name) for name in names]
     if len(set(new)) < len(new):
         raise ShardmillError(f"`rename` would give a batch one key twice: {new}.")

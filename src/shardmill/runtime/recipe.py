@@ -26,7 +26,7 @@ class Recipe:
         self.gaps = attributes.get("missing") == "mask"
         self.align = settings.align or attributes.get("align")
         self.layout: Layout = "time_major" if settings.time_major else "batch_first"
-        self.fields = batch_fields(split.columns, settings, self.gaps)
+        self.fields = batch_fields(split.columns, settings, self.gaps, self.table.absent)
         used = (field.column for field in self.fields.values() if field.kind != "index")
         self.columns = {name: split.columns[name] for name in used}
         """The columns that are read."""

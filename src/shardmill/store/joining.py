@@ -9,7 +9,10 @@ from shardmill.store.windows import Windows
 
 
 def join_tables(tables: Sequence[Table]) -> tuple[Table, list[int]]:
-    """The joined table, which has the first one's statistics, and where each table starts in it."""
+    """The joined table, and where each table starts in it.
+
+    It has the first one's statistics, and labels only if all of the tables have them.
+    """
     distinct = list({table.identity: table for table in tables}.values())
     first, starts, rows = distinct[0], {}, 0
     expected = _meaning(first)
@@ -35,7 +38,7 @@ def _meaning(table: Table) -> dict[str, object]:
         name: file for name, file in manifest.files.items() if name.startswith(f"{ASSETS}/")
     }
     return {
-        "columns": {name: column for name, column in table.columns.items() if column.served},
+        "columns": {name: column for name, column in manifest.columns.items() if column.served},
         "classes": manifest.classes,
         "vocabulary": vocabulary,
         "channels": manifest.attributes.get("channels"),

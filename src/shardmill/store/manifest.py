@@ -12,7 +12,7 @@ from shardmill.store.columns import Column
 from shardmill.store.soundness import check_manifest
 from shardmill.store.staging import staging_folder
 
-FORMAT_VERSION = 1
+FORMAT_VERSIONS = (1, 2)
 MANIFEST = "manifest.json"
 ASSETS = "assets"
 REMEDY = "Restore it with `dvc checkout --force` or `dvc pull --force`, or build it again."
@@ -82,9 +82,19 @@ class Manifest:
     def rows(self, split: str) -> int:
         return sum(shard.rows for shard in self.splits[split])
 
+    def columns_of(self, split: str) -> dict[str, Column]:
+        """The columns that a split has. One without labels lacks some of the dataset's."""
+        shards = self.splits[split]
+        return {n: c for n, c in self.columns.items() if not shards or n in shards[0].values}
+
+    @property
+    def format_version(self) -> int:
+        """The oldest version of the format that can describe this dataset."""
+        return 1 if all(self.columns_of(split) == self.columns for split in self.splits) else 2
+
 
 def write_manifest(manifest: Manifest, folder: Path) -> None:
-    body = {"format_version": FORMAT_VERSION, **asdict(manifest)}
+    body = {"format_version": manifest.format_version, **asdict(manifest)}
     del body["checksum"]
     text = json.dumps({"checksum": _checksum(body), **body}, indent=1, ensure_ascii=False)
     (folder / MANIFEST).write_text(text + "\n", encoding="utf-8")
@@ -96,15 +106,17 @@ def read_manifest(folder: Path) -> Manifest:
     try:
         body = json.loads(path.read_bytes())
         version, checksum = body["format_version"], body.pop("checksum")
-        if version != FORMAT_VERSION:
+        if version not in FORMAT_VERSIONS:
             raise ShardmillError(
-                f"{path} has format version {version!r} and this shardmill reads version "
-                f"{FORMAT_VERSION}. Upgrade shardmill."
+                f"{path} has format version {version!r} and this shardmill reads versions up "
+                f"to {FORMAT_VERSIONS[-1]}. Upgrade shardmill."
             )
         if checksum != _checksum(body):
             raise ValueError("its checksum does not match")
         manifest = _parse(body, checksum)
         check_manifest(manifest)
+        if version < manifest.format_version:
+            raise ValueError("a split lacks columns")
     except (FileNotFoundError, NotADirectoryError):
         raise _missing(folder) from None
     except OSError as error:

@@ -36,9 +36,11 @@ def check_manifest(manifest: "Manifest") -> None:
     item_bytes = {
         n: np.dtype(c.dtype).itemsize * prod(c.shape) for n, c in manifest.columns.items()
     }
-    for shard in (shard for shards in manifest.splits.values() for shard in shards):
+    for split, shard in ((name, s) for name, shards in manifest.splits.items() for s in shards):
         _require(_whole(shard.rows, shard.block_rows, least=1), f"{shard.path} has no valid rows")
-        for name, column in manifest.columns.items():
+        columns = manifest.columns_of(split)
+        _require(columns and shard.values.keys() == columns.keys(), f"{shard.path} lacks columns")
+        for name, column in columns.items():
             place, piece = f"column {name!r} of {shard.path}", shard.values[name]
             _check_piece(manifest, piece, item_bytes[name], place)
             if ragged := column.kind != "fixed":

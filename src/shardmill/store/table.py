@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from shardmill.errors import OutOfRange, ShardmillError, unknown
+from shardmill.errors import OutOfRange, ShardmillError, UnknownName, unknown
 from shardmill.store import gather
 from shardmill.store.blocks import Blocks
 from shardmill.store.buffers import allocate
@@ -29,8 +29,15 @@ class Table:
         self.columns: dict[str, Column] = {
             name: column
             for name, column in self.manifest.columns.items()
-            if all(files.manifest.columns.get(name) == column for files, _ in parts)
+            if all(files.manifest.columns_of(split).get(name) == column for files, split in parts)
         }
+        self.absent: dict[str, Column] = {
+            name: column
+            for files, split in parts
+            for name, column in files.manifest.columns.items()
+            if name not in files.manifest.columns_of(split)
+        }
+        """The dataset's columns that these rows lack, because their split has no labels."""
         self.identity = "+".join(f"{files.manifest.checksum}/{split}" for files, split in parts)
         self.cuts: dict[str, Any] = {}
         """The columns that are windows of another: none, except in `Windows`."""
@@ -49,7 +56,7 @@ class Table:
 
     def column(self, name: str) -> Column:
         if name not in self.columns:
-            raise unknown("column", name, self.columns)
+            raise no_labels(name) if name in self.absent else unknown("column", name, self.columns)
         return self.columns[name]
 
     def read(self, name: str, rows: np.ndarray | None = None) -> Values:
@@ -145,6 +152,14 @@ class Table:
         if len(rows) and not 0 <= rows.min() <= rows.max() < self.rows:
             raise OutOfRange(f"Row numbers must lie between 0 and {self.rows - 1}.")
         return rows
+
+
+def no_labels(name: str) -> UnknownName:
+    """The error for asking a split without labels for something that needs them."""
+    return UnknownName(
+        f"These rows have no {name!r}, because their split was stored without labels. Leave it "
+        "out, or use a split that has labels."
+    )
 
 
 def _locate(blocks: Blocks, items: np.ndarray, pages: Pages) -> np.ndarray:

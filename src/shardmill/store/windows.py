@@ -34,6 +34,7 @@ class Windows(Table):
 
     def __init__(self, base: Table, cuts: dict[str, Cut], stride: int) -> None:
         super().__init__(base.parts)
+        cuts = {name: cut for name, cut in cuts.items() if cut.source not in base.absent}
         self.base, self.cuts, self.stride = base, cuts, stride
         self.identity = f"{base.identity}/{cuts}/{stride}"
         sources = sorted({cut.source for cut in cuts.values()})
