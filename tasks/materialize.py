@@ -14,8 +14,10 @@ from shardmill.executor import ordered_map
 from shardmill.params.materialize import Entry, Storage
 from shardmill.readers import arrow, reader
 from shardmill.readers.classes import LabelCensus, Numbering, place_of
-from shardmill.readers.source import Source
-from shardmill.readers.spool import read_spooled, spool
+from shardmill.readers.holdout import model_inputs, with_input_key
+from shardmill.readers.source import INPUT_KEY, Source
+from shardmill.readers.spool import mismatch, read_spooled, spool
+from shardmill.readers.unlabelled import settle_labels
 from shardmill.store import statistics
 from shardmill.store.columns import INDEX, Column, Ragged, Traits
 from shardmill.store.manifest import ASSETS, File, Manifest, Shard, read_manifest, write_manifest
@@ -29,6 +31,13 @@ def run(entry: Entry, root: Path, out: Path) -> str:
     """Build one entry of the workspace at `root` into `out`, and say what was built."""
     reading = entry.reading
     source = reader(reading.reader).read((root / reading.input).absolute(), entry.options)
+    settle_labels(source, reading.classes, out.parent)
+    if reading.split and not reading.split.by:
+        source.wants_input_key = True
+        source.batches = (
+            (split, with_input_key(batch, model_inputs(batch.schema, source.traits)))
+            for split, batch in source.batches
+        )
     if reading.split:
         source.batches = reading.split.apply(source.batches)
     manifest = write_dataset(source, out, entry.storage, reading.classes)
@@ -100,7 +109,8 @@ class _ShardWriter:
         split, file = job
         table = read_spooled(file)
         values, moments = {}, {}
-        for name, column in self.columns.items():
+        for name in table.column_names:
+            column = self.columns[name]
             array = arrow.to_arrow(table[name])
             if name == self.label and self.numbering:
                 array = self.numbering.encode(array)
@@ -121,7 +131,13 @@ def _label(source: Source, schema: pa.Schema) -> str | None:
 
 def _inspected(source: Source, census: LabelCensus) -> Iterator[tuple[str, pa.RecordBatch]]:
     seen: Counter[str] = Counter()
+    schemas: dict[str, pa.Schema] = {}
     for split, batch in source.batches:
+        if INPUT_KEY in batch.schema.names:
+            batch = batch.drop_columns([INPUT_KEY])
+        if split not in schemas:
+            schemas[split] = batch.schema
+            _check_lacking(schemas, source)
         label = _label(source, batch.schema)
         if not seen:  # Refuse a column that cannot be stored now, not after the last row.
             _columns(batch.schema, source, label)
@@ -136,6 +152,17 @@ def _inspected(source: Source, census: LabelCensus) -> Iterator[tuple[str, pa.Re
                 raise ShardmillError(f"{place} has no value for {name!r}. Fill it in.")
         seen[split] += len(batch)
         yield split, batch
+
+
+def _check_lacking(schemas: dict[str, pa.Schema], source: Source) -> None:
+    """Only a split without labels may lack columns, and then none of the model's input."""
+    widest = max(schemas.values(), key=len)
+    inputs = set(model_inputs(widest, source.traits))
+    for split, schema in schemas.items():
+        lacking = set(widest.names) - set(schema.names)
+        labels = {name for name in lacking - inputs if source.traits.get(name, Traits()).served}
+        if lacking and not source.encoded and (split == "train" or lacking & inputs or not labels):
+            raise mismatch(split, widest, schema)
 
 
 def _columns(schema: pa.Schema, source: Source, label: str | None) -> dict[str, Column]:

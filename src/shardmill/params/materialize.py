@@ -10,7 +10,7 @@ from shardmill.errors import ShardmillError
 from shardmill.params.parsing import Place, choice, parse
 from shardmill.readers import READERS, reader
 from shardmill.readers.classes import MOST_CLASSES
-from shardmill.readers.splits import Holdout
+from shardmill.readers.holdout import Holdout
 from shardmill.store.manifest import Compression, Format
 
 _CODECS = {"hdf5": "gzip", "zarr": "zstd"}

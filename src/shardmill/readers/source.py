@@ -14,6 +14,11 @@ from shardmill.store.columns import Traits
 
 LABEL = "label"
 
+INPUT_KEY = "__input_key__"
+"""A column of uint64 hashes of the model's input, by which `split` holds rows out. Never stored."""
+
+Batches = Iterable[tuple[str, pa.RecordBatch]]
+
 BATCH_BYTES = 16 << 20
 """About how much a reader should put in one record batch."""
 
@@ -32,14 +37,21 @@ class Source:
     A reader may fill every other field while `batches` is being consumed.
     """
 
-    batches: Iterable[tuple[str, pa.RecordBatch]]
-    """(split, rows) in stored order; splits may alternate. All batches have one schema."""
+    batches: Batches
+    """(split, rows) in stored order; splits may alternate. All batches have one schema,
+    except that those of a split without labels may lack `label`."""
     traits: dict[str, Traits] = field(default_factory=dict)
     """By column. A column with none is stored, and served only when asked for."""
     classes: Sequence[Any] | int | None = None
     """The classes that the input declares. The entry's `classes` comes first."""
     encoded: bool = False
     """Whether the `class` column holds final ids already, negative ones meaning no label."""
+    dropped_as: str | None = None
+    """Where the format itself marks rows as having no label: the count under which such rows are
+    dropped from a labelled split. Otherwise they are an error."""
+    wants_input_key: bool = False
+    """Set by the stage. A reader whose options change the input, as `size` does, then adds
+    `INPUT_KEY` from the input as it was."""
     attributes: dict[str, Any] = field(default_factory=dict)
     """JSON facts for the manifest."""
     assets: dict[str, Path | bytes] = field(default_factory=dict)

@@ -1,8 +1,10 @@
 """Cut a stream of record batches into one Arrow file for each future shard."""
 
-from collections.abc import Iterable
+import weakref
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from tempfile import TemporaryFile
 
 import numpy as np
 import pyarrow as pa
@@ -12,8 +14,28 @@ from shardmill.readers.arrow import row_bytes
 from shardmill.store.writer import stored_name
 
 
+class Backlog:
+    """Batches of any schemas that wait in a nameless file, to be read back once and in order."""
+
+    def __init__(self, folder: Path | None = None) -> None:
+        self._file, self._count = TemporaryFile(dir=folder), 0  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+
+    def append(self, batch: pa.RecordBatch) -> None:
+        with pa.ipc.new_stream(self._file, batch.schema) as writer:
+            writer.write_batch(batch)
+        self._count += 1
+
+    def __iter__(self) -> Iterator[pa.RecordBatch]:
+        with self._file:
+            self._file.seek(0)
+            for _ in range(self._count):
+                yield from pa.ipc.open_stream(self._file)
+
+
 @dataclass
 class _Split:
+    schema: pa.Schema
     files: list[Path] = field(default_factory=list)
     sink: pa.OSFile | None = None
     writer: pa.ipc.RecordBatchStreamWriter | None = None
@@ -32,14 +54,16 @@ def spool(
     """Write each split's rows to files `SPLIT-00000.arrow` and on, and list them by split.
 
     A file ends with the row that brings it to `size` bytes, however the rows came batched.
+    A split may lack columns that others have: the schema is that of the widest.
     """
     schema, splits = None, dict[str, _Split]()
     try:
         for name, batch in batches:
-            schema = schema or batch.schema
-            if not batch.schema.equals(schema):
-                raise _mismatch(name, schema, batch.schema)
-            split = splits.setdefault(name, _Split())
+            split = splits.setdefault(name, _Split(batch.schema))
+            if not batch.schema.equals(split.schema):
+                raise mismatch(name, split.schema, batch.schema)
+            if not split.files:
+                schema = _wider(name, schema or batch.schema, batch.schema)
             ends = np.cumsum(sum(row_bytes(column) for column in batch.columns))
             start = 0
             while start < len(batch):
@@ -47,7 +71,7 @@ def spool(
                     file = folder / f"{stored_name(name)}-{len(split.files):05}.arrow"
                     split.files.append(file)
                     split.sink, split.room = pa.OSFile(str(file), "wb"), size
-                    split.writer = pa.ipc.new_stream(split.sink, schema)
+                    split.writer = pa.ipc.new_stream(split.sink, split.schema)
                 before = ends[start - 1] if start else 0
                 stop = min(len(batch), int(ends.searchsorted(before + split.room)) + 1)
                 # Arrow pads a slice with the bytes that follow it, which added rows would change.
@@ -71,7 +95,14 @@ def read_spooled(file: Path) -> pa.Table:
         return pa.ipc.open_stream(source).read_all()
 
 
-def _mismatch(split: str, first: pa.Schema, later: pa.Schema) -> ShardmillError:
+def _wider(split: str, first: pa.Schema, later: pa.Schema) -> pa.Schema:
+    wide, narrow = (later, first) if len(later) > len(first) else (first, later)
+    if [field for field in wide if field.name in narrow.names] != list(narrow):
+        raise mismatch(split, first, later)
+    return wide
+
+
+def mismatch(split: str, first: pa.Schema, later: pa.Schema) -> ShardmillError:
     def odd(these: pa.Schema, those: pa.Schema) -> str:
         fields = [f"{field.name} ({field.type})" for field in these if field not in list(those)]
         return ", ".join(fields) or f"the columns {these.names}"

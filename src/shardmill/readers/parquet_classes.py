@@ -1,0 +1,45 @@
+"""The class names that Hugging Face's `datasets` keeps in a Parquet file's metadata."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+
+import pyarrow as pa
+
+from shardmill.errors import ShardmillError
+from shardmill.readers.arrow import to_arrow
+from shardmill.readers.classes import canonical
+from shardmill.readers.source import Source
+
+
+def class_names(schema: pa.Schema, column: str) -> list[str] | None:
+    """The names of the ids 0, 1, 2 and so on in `column`, if the file gives them."""
+    with suppress(LookupError, RecursionError, TypeError, ValueError):
+        names = json.loads(schema.metadata[b"huggingface"])["info"]["features"][column]["names"]
+        return [str(name) for name in names]
+    return None
+
+
+def named_labels(source: Source, names: list[str], ids: pa.Array, file: Path | str) -> pa.Array:
+    """Declare a file's `class_names` to `source`, and give the labels of `ids` as text.
+
+    In such a file -1 means that a row has no label. It is dropped and counted, unless its whole
+    split has none.
+    """
+    if source.classes not in (None, names):
+        raise ShardmillError(f"{file} names other classes than the files before it. Align them.")
+    source.classes, source.dropped_as = names, "rows dropped: no label"
+    # Classes named like numbers would be taken for the ids.
+    by_name = any(isinstance(canonical(name), int) for name in names)
+    coded = ids.dictionary_encode(null_encoding="encode")
+    labels = []
+    for number in map(canonical, coded.dictionary.to_pylist()):
+        if number in (None, -1):
+            labels.append(None)
+        elif number in range(len(names)):
+            labels.append(names[number] if by_name else str(number))
+        else:
+            raise ShardmillError(
+                f"{file} has the label {number!r}, and names {len(names):,} classes. Correct it."
+            )
+    return to_arrow(labels).cast(pa.string()).take(coded.indices)
