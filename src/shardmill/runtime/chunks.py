@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from shardmill.errors import ShardmillError
+from shardmill.runtime.fillers import POSITIONS
 from shardmill.runtime.padding import Frame, Packed, pad, padded_length
 from shardmill.runtime.recipe import Recipe
 from shardmill.store.columns import Column, Ragged, Values
@@ -72,7 +73,7 @@ class _Work:
         """A column's values, its mask or what was observed of it, padded if it is ragged."""
         recipe, values = self._recipe, self.values(name)
         column, settings = recipe.columns[name], recipe.settings
-        items, dtype, fill = self._served_items(kind, column, _items(values))
+        items, dtype = self._served_items(kind, column, _items(values))
         layout = recipe.layout
         if settings.channels_first and column.role != "ids":
             layout = "channels_first"
@@ -80,6 +81,15 @@ class _Work:
             longest = self._longest_of(column.group or name)
             widths = padded_length(self._most(longest), settings)
             shifts = longest - values.lengths if recipe.align == "end" else np.zeros_like(longest)
+            filler = recipe.fillers[name]
+            if filler.left:
+                shifts += self._padding(longest)
+            if filler.follows_ids and kind == "values":
+                items = self._moved_with_ids(name, values)
+            one_hot = column.role == "class" and settings.one_hot
+            fill = filler.value if kind == "values" and not one_hot else 0
+            if fill < 0 and np.dtype(dtype).kind == "u":
+                dtype = np.int64
             kept = self._kept(column) if kind == "values" and column.trim else None
             frame = Frame(values.offsets, shifts, self._edges, widths, layout)
             return pad(None if kind == "mask" else items, frame, dtype, fill, kept)
@@ -92,20 +102,32 @@ class _Work:
 
     def _served_items(
         self, kind: str, column: Column, items: np.ndarray
-    ) -> tuple[np.ndarray, DTypeLike, int]:
-        """The items of a batch, the type that it holds them in, and what pads them."""
+    ) -> tuple[np.ndarray, DTypeLike]:
+        """The items of a batch, and the type that it holds them in."""
         if kind == "mask":
-            return items, np.int64 if column.role == "ids" else bool, 0
+            return items, np.int64 if column.role == "ids" else bool
         if kind == "observed":
-            return ~np.isnan(items), bool, 0
+            return ~np.isnan(items), bool
         if column.role == "class" and self._recipe.settings.one_hot:
             classes = np.arange(len(self._recipe.table.manifest.classes or ()))
-            return items[..., None] == classes, np.float32, 0
+            return items[..., None] == classes, np.float32
         if column.role in ("class", "ids"):
-            return items, np.int64, column.pad
+            return items, np.int64
         if self._recipe.gaps and column.role in ("features", "target"):
             items = np.where(np.isnan(items), 0, items)
-        return items, items.dtype, column.pad
+        return items, items.dtype
+
+    def _padding(self, lengths: np.ndarray) -> np.ndarray:
+        """How many steps each row lacks of its batch's width."""
+        widths = padded_length(self._most(lengths), self._recipe.settings)
+        return np.repeat(widths, np.diff(self._edges)) - lengths
+
+    def _moved_with_ids(self, name: str, positions: Ragged) -> np.ndarray:
+        """Positions in `input_ids`, once that has been padded on the left."""
+        shifts = np.repeat(self._padding(self.lengths("input_ids")), positions.lengths)
+        if (marker := POSITIONS[name]) is None:
+            return positions.values + shifts
+        return positions.values + shifts[:, None] * (_items(self.values(marker)) > 0)
 
     def _longest_of(self, group: str) -> np.ndarray:
         """Each row's longest stream in a group."""

@@ -44,6 +44,9 @@ class Feed:
                 self._slow += [(place, plan.rowwise)] if plan.rowwise else []
 
     def __call__(self, epoch: Epoch, ranks: Ranks, seed: int) -> Batches:
+        table = self._split.table
+        table.check_unchanged()
+        maps = table.pages()
         batch_bytes = self.recipe.row_bytes() * epoch.batch_rows
         size = min(max(1, CHUNK_BYTES // batch_bytes), CHUNK_BATCHES)
         count, blocks = epoch.steps.count, None
@@ -54,7 +57,7 @@ class Feed:
         first = min(1 if blocks else size, count)
         if not first:
             return
-        made = self._make(epoch, seed, 0, first, blocks, False)
+        made = self._make(epoch, seed, 0, first, blocks, False, maps)
         if first == count:
             yield from made
             return
@@ -66,9 +69,11 @@ class Feed:
         pending: deque[Future[Batches]] = deque()
         try:
             while True:
+                maps = table.pages()  # Checks the shards, so no chunk of a changed one is served.
                 for start in islice(starts, depth - len(pending)):
                     stop = min(start + size, count)
-                    pending.append(pool.submit(self._make, epoch, seed, start, stop, blocks, True))
+                    job = epoch, seed, start, stop, blocks, True, maps
+                    pending.append(pool.submit(self._make, *job))
                 yield from made
                 if not pending:
                     return
@@ -85,9 +90,10 @@ class Feed:
         stop: int,
         blocks: "_ReadAhead | None",
         wait: bool,
+        maps: Pages,
     ) -> Batches:
         positions, edges, ends = epoch.steps.batches(start, stop)
-        pages = blocks.pages(int(positions[0]), wait) if blocks else self._split.table.pages()
+        pages = blocks.pages(int(positions[0]), wait) if blocks else maps
         keys = row_keys(seed, positions) if self.recipe.plans else None
         chunk = assemble(self.recipe, epoch.places(positions), edges, keys, pages)
         batches = zip(ends, Transfer(chunk, self._device, self._pin, self._finish), strict=True)

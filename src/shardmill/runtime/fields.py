@@ -31,6 +31,7 @@ def batch_fields(
     # A mask comes unasked, except where it would shift a tuple that the user has spelt out.
     if asked is None or not settings.as_tuple:
         names = [key for name in names for key in (name, *companions.get(name, ()))]
+        names += _shared_masks(names, columns)
     if settings.lengths:
         ragged = [name for name in names if f"{name}_lengths" in known]
         wanted = ragged if settings.lengths is True else _listed(settings.lengths) or []
@@ -54,12 +55,29 @@ def _known_fields(
         derived = {}
         if column.kind == "ragged":
             known[f"{name}_lengths"] = Field("lengths", name)
-            if column.mask:
-                derived[column.mask] = Field("mask", name)
+            if column.mask or not column.group:
+                derived[column.mask or _free_name(f"{name}_mask", columns)] = Field("mask", name)
         if gaps and column.role in ("features", "target"):
             derived[f"{name}_observed"] = Field("observed", name)
         known, companions[name] = derived | known, list(derived)
     return known | {name: Field("values", name) for name in columns}, companions
+
+
+def _free_name(name: str, columns: Mapping[str, Column]) -> str:
+    while name in columns or any(name == column.mask for column in columns.values()):
+        name += "_"
+    return name
+
+
+def _shared_masks(names: list[str], columns: Mapping[str, Column]) -> list[str]:
+    """A mask for each group of aligned columns that would come with none."""
+    ragged = {name: column for name, column in columns.items() if column.kind == "ragged"}
+    shared = []
+    for group in dict.fromkeys(ragged[name].group for name in names if name in ragged):
+        masks = [c.mask for c in ragged.values() if group and c.group == group and c.mask]
+        if set(masks).isdisjoint(names):
+            shared += masks[:1]
+    return shared
 
 
 def renamed(

@@ -10,6 +10,7 @@ import torch
 
 from shardmill.errors import ShardmillError
 from shardmill.runtime.fields import batch_fields
+from shardmill.runtime.fillers import find_fillers
 from shardmill.runtime.normalizing import Normalizer
 from shardmill.runtime.padding import Layout
 from shardmill.runtime.settings import Settings
@@ -30,6 +31,7 @@ class Recipe:
         used = (field.column for field in self.fields.values() if field.kind != "index")
         self.columns = {name: split.columns[name] for name in used}
         """The columns that are read."""
+        self.fillers = find_fillers(self.columns, self.table.files, settings.rename)
         self.normalizers = self._find_normalizers() if settings.normalize else {}
         self.plans = self._plan_transform(device) if settings.transform is not None else {}
         """How each image column is transformed."""
@@ -108,7 +110,7 @@ class Recipe:
         }
 
     def _plan_transform(self, device: torch.device) -> dict[str, "Plan"]:
-        from shardmill.runtime.transforms import plan
+        from shardmill.runtime.transforms import plan, refuse_misalignment
 
         plans = {}
         for name, column in self.columns.items():
@@ -118,6 +120,7 @@ class Recipe:
                     sample = cast(np.ndarray, self.split.subset([0]).read(name))
                     shape, dtype = sample.shape[1:], sample.dtype
                 plans[name] = plan(self.settings.transform, shape, dtype, device)
+                refuse_misalignment(self.settings.transform, shape, dtype, self.columns)
         if not plans:
             raise ShardmillError(
                 "`transform` is for images, and these batches hold none. Change other columns "

@@ -10,6 +10,7 @@ import numpy as np
 from shardmill.store.checksums import checksum
 from shardmill.store.files import Files
 from shardmill.store.manifest import Piece
+from shardmill.store.mapped import MappedFile
 
 
 class Blocks:
@@ -29,7 +30,7 @@ class Blocks:
         self.first = np.concatenate([*starts, self.piece_first[-1:]])
         self._piece_of = np.repeat(np.arange(len(pieces)), [len(start) for start in starts])
         self._edges: list[int] = self.first.tolist()
-        self._views: dict[int, np.ndarray] = {}
+        self._views: dict[int, tuple[MappedFile, np.ndarray]] = {}
 
     def __len__(self) -> int:
         return len(self._piece_of)
@@ -37,9 +38,13 @@ class Blocks:
     def item(self, number: int) -> np.ndarray:
         """A copy of one uncompressed item. For so little, a call of a kernel would cost more."""
         block = bisect(self._edges, number) - 1
-        if (view := self._views.get(block)) is None:
+        if block not in self._views:
+            files, piece = self._pieces[self._piece_of[block]]
+            (file := files.map(piece.file)).check_unchanged()
             shape = (self._edges[block + 1] - self._edges[block], *self.shape)
-            view = self._views[block] = np.ndarray(shape, self.dtype, self.load(block, True))
+            self._views[block] = file, np.ndarray(shape, self.dtype, self.load(block, True))
+        file, view = self._views[block]
+        file.check_unchanged()
         return view[number - self._edges[block], ...].copy()
 
     def load(self, block: int, mapped: bool) -> np.ndarray:
@@ -54,7 +59,7 @@ class Blocks:
         else:
             offset, stored_size = piece.offsets[0] + item * self.item_bytes, size
         if mapped:
-            data = files.map(piece.file)[offset : offset + stored_size]
+            data = files.map(piece.file).data[offset : offset + stored_size]
         else:
             data = files.read(piece.file, offset, stored_size)
         if checksum(data) == piece.checksums[16 * number : 16 * number + 16]:

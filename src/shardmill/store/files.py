@@ -1,12 +1,11 @@
 """Checked access to the files of one version of a dataset."""
 
-import ctypes
-import mmap
+import json
 import os
-import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,12 +13,7 @@ from shardmill.errors import ShardmillError
 from shardmill.store.buffers import allocate
 from shardmill.store.checksums import describe_file
 from shardmill.store.manifest import ASSETS, REMEDY, read_manifest
-
-# Python's own mmap keeps a descriptor open for each map, which a thousand shards would exhaust.
-_libc = ctypes.CDLL(None, use_errno=True)
-_libc.mmap.restype = ctypes.c_ssize_t
-_libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64]
-_libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+from shardmill.store.mapped import MappedFile
 
 
 class Files:
@@ -28,25 +22,21 @@ class Files:
     def __init__(self, folder: str | os.PathLike[str], checksum: str | None = None) -> None:
         self.manifest = read_manifest(Path(folder))
         self.folder = Path(folder).absolute()
-        self._maps: dict[str, np.ndarray] = {}
+        self.maps: dict[str, MappedFile] = {}
+        self._parsed: dict[str, Any] = {}
         if checksum not in (None, self.manifest.checksum):
             raise self._rebuilt()
 
     def __reduce__(self) -> tuple[type, tuple[Path, str]]:
         return Files, (self.folder, self.manifest.checksum)
 
-    def map(self, name: str) -> np.ndarray:
-        """The bytes of a file, unchecked. They stay mapped for as long as this object lives."""
-        if name not in self._maps:
-            size = self.manifest.files[name].size
+    def map(self, name: str) -> MappedFile:
+        """A file in memory, unchecked. It stays mapped for as long as this object lives."""
+        if name not in self.maps:
             with self._open(name) as descriptor:
-                address = _libc.mmap(None, size, mmap.PROT_READ, mmap.MAP_SHARED, descriptor, 0)
-                if address == -1:
-                    raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-            memory = (ctypes.c_uint8 * size).from_address(address)
-            weakref.finalize(memory, _libc.munmap, address, size).atexit = False
-            self._maps.setdefault(name, np.ctypeslib.as_array(memory))
-        return self._maps[name]
+                mapped = MappedFile(self.folder / name, descriptor, self.manifest.files[name])
+            self.maps.setdefault(name, mapped)
+        return self.maps[name]
 
     def read(self, name: str, offset: int, size: int) -> np.ndarray:
         """A private copy of part of a file, unchecked."""
@@ -79,6 +69,12 @@ class Files:
         for file in found:
             self.check(file)
         return self.folder / path
+
+    def json_asset(self, name: str) -> Any:
+        """The content of a side file in JSON, read once."""
+        if name not in self._parsed:
+            self._parsed[name] = json.loads(self.asset(name).read_bytes())
+        return self._parsed[name]
 
     def damaged(self, name: str, how: str) -> ShardmillError:
         """The error for a file that is not what the manifest promised."""

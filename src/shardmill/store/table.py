@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from time import monotonic
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,10 @@ from shardmill.store.columns import Column, Ragged, Values
 from shardmill.store.files import Files
 from shardmill.store.manifest import REMEDY
 from shardmill.store.pages import CACHE_BYTES, Pager, Pages
+
+_FEW_FILES = 16
+_SECONDS_A_FILE = 200e-6
+"""Many mapped files are checked this seldom, which keeps the checks to a hundredth of the time."""
 
 
 class Table:
@@ -50,6 +55,7 @@ class Table:
         self._arrays: dict[tuple[str, str], Blocks] = {}
         self._copies = Pager(mapped=False, keep=CACHE_BYTES if self.compressed else 0)
         self._maps = Pages(Pager(mapped=True))
+        self._next_check = 0.0
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Table, (self.parts,)
@@ -71,7 +77,18 @@ class Table:
 
     def pages(self, private: bool = False) -> Pages:
         """Memory to read through: the shared maps, or else copies that go with the result."""
-        return Pages(self._copies) if private or self.compressed else self._maps
+        if private or self.compressed:
+            return Pages(self._copies)
+        if monotonic() >= self._next_check:
+            self.check_unchanged()
+        return self._maps
+
+    def check_unchanged(self) -> None:
+        """Raise if a mapped file has been written into. Its blocks are checked only once."""
+        maps = [mapped for files, _ in self.parts for mapped in list(files.maps.values())]
+        for mapped in maps:
+            mapped.check_unchanged()
+        self._next_check = monotonic() + (len(maps) - _FEW_FILES) * _SECONDS_A_FILE
 
     def gather(self, name: str, rows: np.ndarray, pages: Pages) -> Values:
         """`read` for int64 rows that are known to exist."""

@@ -71,6 +71,8 @@ def open_pretrained(name: str | Path, revision: str | None, words: bool, copy: P
         first.add_prefix_space = True
     for key in ("is_local", "local_files_only"):  # These differ from one run to the next.
         loaded.init_kwargs.pop(key, None)
+    if loaded.padding_side == "left":  # A class's own choice is not saved, and loaders need it.
+        loaded.init_kwargs["padding_side"] = "left"
     loaded.save_pretrained(copy)
     version = tuple(describe_file(file) for file in sorted(copy.iterdir()) if file.is_file())
     return _wrap(loaded, (reopen_pretrained, (copy, version)))

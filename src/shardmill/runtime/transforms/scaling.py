@@ -87,7 +87,7 @@ def on_device(steps: list[Step], images: torch.Tensor) -> torch.Tensor:
         numbers = torch.tensor([scaling.divisor, *step.values], dtype=torch.float32, device="cpu")
         if images.is_cuda:
             numbers = numbers.pin_memory()
-        numbers = numbers.to(images.device, non_blocking=True).view(-1, 1, 1)
+        numbers = numbers.to(images.device, non_blocking=images.is_cuda).view(-1, 1, 1)
         images = images.to(torch.float32, copy=True)
         if scaling.factor != 1:
             images.mul_(scaling.factor)

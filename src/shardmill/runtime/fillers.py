@@ -1,0 +1,58 @@
+"""On which side each ragged column is padded, and with what."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from shardmill.store.columns import Column
+from shardmill.store.files import Files
+from shardmill.store.manifest import ASSETS
+
+NO_LABEL = -100
+"""What torch's and transformers' losses ignore."""
+
+# What these classes of transformers settle in their code is in none of the files that they save.
+LEFT_PADDERS = {"CodeLlama", "Cohere", "Ergo", "Gemma", "Llama", "Siglip2", "XLNet"}
+TOKEN_TYPE_PADS = {"Cpm": 3, "XLNet": 3}
+
+POSITIONS = {"utterance_index": None, "span_start": "span_end", "span_end": "span_end"}
+"""The rewrite tags that point into `input_ids`, each with the column where 0 means nowhere."""
+
+_CONFIG = "tokenizer/tokenizer_config.json"
+
+
+class Filler(NamedTuple):
+    value: int
+    left: bool
+    follows_ids: bool
+    """Whether the values are positions in `input_ids`, and so move with its padding."""
+
+
+def find_fillers(
+    columns: Mapping[str, Column], files: Files, rename: Mapping[str, str] | None
+) -> dict[str, Filler]:
+    """The filler of each ragged column. Beside a tokenizer's ids, it is that tokenizer's way."""
+    ragged = {name: column for name, column in columns.items() if column.kind == "ragged"}
+    left, type_pad = _tokenizer_padding(files) if ragged else (False, 0)
+    fillers = {}
+    for name, column in ragged.items():
+        value, kept = column.pad, column.role == "other" and column.group is None
+        if name == "token_type_ids" and not kept:
+            value = type_pad
+        elif kept and "labels" in (name, (rename or {}).get(name)) and column.dtype != "bool":
+            value = NO_LABEL
+        tag = column.group == "utterance"  # These are counted from the utterance's first piece.
+        fillers[name] = Filler(value, left and not tag, left and tag and name in POSITIONS)
+    return fillers
+
+
+def _tokenizer_padding(files: Files) -> tuple[bool, int]:
+    """Whether the stored tokenizer pads on the left, and with which token type.
+
+    Loading it to ask would take seconds.
+    """
+    if f"{ASSETS}/{_CONFIG}" not in files.manifest.files:
+        return False, 0
+    config = files.json_asset(_CONFIG)
+    family = config.get("tokenizer_class", "").partition("Tokenizer")[0]
+    side = config.get("padding_side", "left" if family in LEFT_PADDERS else "right")
+    return side == "left", TOKEN_TYPE_PADS.get(family, 0)
