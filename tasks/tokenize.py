@@ -11,8 +11,11 @@ from shardmill.errors import ShardmillError
 from shardmill.params.tokenize import CHARACTERS, Entry, Fitted
 from shardmill.readers import reader
 from shardmill.readers.arrow import is_ragged, is_text
+from shardmill.readers.holdout import WHOLE_ROW, with_input_key
 from shardmill.readers.source import LABEL, Source
+from shardmill.readers.text_files import UTF8
 from shardmill.readers.tokens import write_tokens
+from shardmill.readers.unlabelled import settle_labels
 from shardmill.store.columns import Traits
 from shardmill.store.staging import staged
 from shardmill.text import passes, resources, windows
@@ -25,6 +28,8 @@ def run(entry: Entry, root: Path, out: Path) -> str:
     with staged(out) as folder:
         source = tokenized(entry, root, folder.parent)
         rows = write_tokens(source, folder)
+        if entry.reading.split and not rows["train"]:
+            raise ShardmillError("`split` leaves no row in train. Lower its shares.")
         if source.counts[windows.TOO_SHORT] == rows.total():
             raise ShardmillError(
                 f"No text of {entry.reading.input} is longer than the window. Lower `window`, or "
@@ -40,6 +45,8 @@ def tokenized(entry: Entry, root: Path, scratch: Path) -> Source:
     path = (root / entry.reading.input).absolute()
     side_files = SideFiles(root.absolute(), path, entry.tokenizing.checksums)
     source = reader(entry.reading.reader).read(path, entry.options)
+    if not entry.tokenizing.window:
+        settle_labels(source, entry.reading.classes, scratch)
     columns, schema = _text_columns(source, entry)
     entry = _with_defaults(entry, source.attributes)
     job = Job(entry, source, columns, schema, side_files, scratch)
@@ -77,22 +84,26 @@ def _with_defaults(entry: Entry, attributes: dict[str, Any]) -> Entry:
         vocabulary = Fitted(alphabet=alphabet)
     tokenizing = replace(tokenizing, window=tokenizing.window or window)
     reading, key = entry.reading, attributes.pop("split_by", None)
-    if reading.split:
-        reading = replace(reading, split=replace(reading.split, by=reading.split.by or key))
+    if key and reading.split and reading.split.by in (None, WHOLE_ROW):
+        reading = replace(reading, split=replace(reading.split, by=key))
     return replace(entry, reading=reading, tokenizing=tokenizing, vocabulary=vocabulary)
 
 
 def _arrange(source: Source, entry: Entry, columns: tuple[str, ...], files: SideFiles) -> None:
     """Put the rows in their final splits, which comes before anything is fitted."""
     tokenizing, holdout = entry.tokenizing, entry.reading.split
-    if found := [resources.read_resource(files.path(name)) for name in tokenizing.resources]:
+    if tokenizing.resources:
+        encoding = getattr(entry.options, "encoding", UTF8)
+        found = [resources.read_resource(files.path(n), encoding) for n in tokenizing.resources]
         resources.declare(source, found)
         source.batches = resources.attach(source.batches, found)
     if tokenizing.window:
         source.batches = windows.unlabelled(source.batches)
     if tokenizing.join:
         source.batches = windows.joined(source.batches, tokenizing.join, columns)
-    if holdout and tokenizing.window and not holdout.by:
+    # Also with no `split` here: that of `materialize` must not go by ids, which refitting changes.
+    source.batches = ((split, with_input_key(batch, columns)) for split, batch in source.batches)
+    if holdout and tokenizing.window and holdout.by in (None, WHOLE_ROW):
         source.batches = windows.hold_out_ends(
             source.batches,
             holdout,

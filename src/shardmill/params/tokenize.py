@@ -10,6 +10,7 @@ from shardmill.errors import ShardmillError
 from shardmill.params.materialize import Reading
 from shardmill.params.parsing import Place, choice, parse
 from shardmill.readers import READERS, reader
+from shardmill.readers.text_files import UTF8, Encoding
 
 WORDS, CHARACTERS = "words", "characters"
 
@@ -52,6 +53,8 @@ class Tokenizing:
     """The characters kept of each token in the `chars` stream."""
     vectors: str | None = None
     """A GloVe, fastText or word2vec text file, to save as an embedding matrix."""
+    vectors_encoding: Encoding = UTF8
+    """The encoding of `vectors`, which seldom comes from where the input does."""
     resources: list[str] = field(default_factory=list)
     """Text or JSON files with a value for each row, to serve with the rows."""
     checksums: dict[str, str] = field(default_factory=dict)

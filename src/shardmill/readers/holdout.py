@@ -47,29 +47,32 @@ class Holdout:
 
         Without `by`, the key is the column `INPUT_KEY`, which `with_input_key` adds.
         """
-        shares = {"test": self.test, "validation": self.validation}
         offered = kept = 0
         for split, batch in batches:
-            if shares.get(split):
-                raise ShardmillError(
-                    f"The input has a {split} split already: drop `split.{split}`."
-                )
-            if split != "train":
-                yield split, batch
-                continue
-            edges = [self.test, self.test + self.validation]
-            draws = (_hashes(self._keys(batch), len(batch), self.seed) >> np.uint64(11)) / 2.0**53
-            places = np.searchsorted(edges, draws, "right")
-            for place, name in enumerate([*shares, "train"]):
-                if name == "train" or shares[name]:
-                    yield name, batch.take(to_arrow(np.flatnonzero(places == place)))
-            offered += len(batch)
-            kept += int(np.count_nonzero(places == len(shares)))
+            for name, part in self.divide(split, batch):
+                offered += len(part) if split == "train" else 0
+                kept += len(part) if name == "train" else 0
+                yield name, part
         if offered and not kept:
             raise ShardmillError(
                 f"`split` leaves none of the {offered:,} rows in train. Lower its shares, or give "
                 "`by` a column with more values."
             )
+
+    def divide(self, split: str, batch: pa.RecordBatch) -> Batches:
+        """The rows of one batch, by the split that each goes to."""
+        shares = {"test": self.test, "validation": self.validation}
+        if shares.get(split):
+            raise ShardmillError(f"The input has a {split} split already: drop `split.{split}`.")
+        if split != "train":
+            yield split, batch
+            return
+        edges = [self.test, self.test + self.validation]
+        draws = (_hashes(self._keys(batch), len(batch), self.seed) >> np.uint64(11)) / 2.0**53
+        places = np.searchsorted(edges, draws, "right")
+        for place, name in enumerate([*shares, "train"]):
+            if name == "train" or shares[name]:
+                yield name, batch.take(to_arrow(np.flatnonzero(places == place)))
 
     def _keys(self, batch: pa.RecordBatch) -> list[Ragged]:
         known = [name for name in batch.schema.names if name != INPUT_KEY]

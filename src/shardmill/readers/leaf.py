@@ -14,11 +14,12 @@ import pyarrow as pa
 from pydantic import Field, PositiveInt
 
 from shardmill.errors import ShardmillError
+from shardmill.readers import line_files
 from shardmill.readers.arrow import record_batch
 from shardmill.readers.pixels import channels_first
 from shardmill.readers.source import BATCH_BYTES, CLASS, FEATURES, IMAGE, LABEL, Source
-from shardmill.readers.splits import by_split, visible_files
-from shardmill.readers.text_files import open_text
+from shardmill.readers.splits import NamedSplits, visible_files
+from shardmill.readers.text_files import Encoded, open_text
 
 CLIENT = "client"
 
@@ -33,7 +34,7 @@ _TWEET = 4
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class Options(Encoded, NamedSplits):
     """LEAF's JSON files under `train/` and `test/`: rows of numbers, windows of text, or tweets."""
 
     shape: Annotated[list[PositiveInt], Field(min_length=1, max_length=3)] | None = None
@@ -46,15 +47,11 @@ def read(path: Path, options: Options) -> Source:
     if not files:
         raise ShardmillError(f"{path} has no .json files. Give the folder of train/ and test/.")
     source = Source((), traits={"image": IMAGE, "features": FEATURES, LABEL: CLASS})
-    batches = (
-        (split, batch)
-        for split, group in by_split(path, files).items()
-        for file in group
-        for batch in _batches(file, options, source)
+    batches = line_files.read_files(
+        path, files, options, lambda split, file: _batches(file, options, source), source.counts
     )
     # Reading the first rows now tells the caller, through the attributes, whether they are text.
-    first = next(batches, None)
-    source.batches = chain([first] if first else [], batches)
+    source.batches = chain([next(batches)], batches)
     return source
 
 
@@ -68,7 +65,8 @@ def _batches(file: Path, options: Options, source: Source) -> Iterator[pa.Record
             waiting, size = [], 0
         waiting.append(columns)
         size += sum(
-            v.nbytes if isinstance(v, np.ndarray) else sum(map(len, v)) for v in columns.values()
+            v.nbytes if isinstance(v, np.ndarray) else sum(map(len, filter(None, v)))
+            for v in columns.values()
         )
     if waiting:
         yield _joined(waiting)
@@ -79,16 +77,22 @@ def _form(columns: Columns) -> dict[str, tuple[int, ...]]:
 
 
 def _joined(clients: list[Columns]) -> pa.RecordBatch:
-    def whole(parts: list[Any]) -> Any:
-        return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else list(chain(*parts))
+    def column(name: str) -> Any:
+        parts = [client[name] for client in clients]
+        if isinstance(parts[0], np.ndarray):
+            return np.concatenate(parts)
+        values = list(chain(*parts))
+        return pa.array(values, pa.string()) if None in values else values
 
-    return record_batch({name: whole([each[name] for each in clients]) for name in clients[0]})
+    return record_batch({name: column(name) for name in clients[0]})
 
 
 def _clients(file: Path, options: Options, source: Source) -> Iterator[Columns]:
-    for user, rows in _users(file).items():
+    for user, rows in _users(file, options.encoding).items():
         place = f"{file}, user {user!r}"
         x, y = (rows.get("x"), rows.get("y")) if isinstance(rows, dict) else (None, None)
+        if y is None and isinstance(x, list | np.ndarray):
+            y = [None] * len(x)
         if not (isinstance(x, list | np.ndarray) and isinstance(y, list) and len(x) == len(y)):
             raise ShardmillError(f"{place}: `x` and `y` must be lists of one length.")
         if not y:
@@ -102,16 +106,20 @@ def _clients(file: Path, options: Options, source: Source) -> Iterator[Columns]:
             else:
                 columns = {"text": _runs(x, y, source.attributes, place)}
             # JSON can spell half a surrogate pair, which UTF-8 cannot.
-            "".join([user, *columns.get("text", ()), *columns.get(LABEL, ())]).encode()
+            "".join(
+                [user, *columns.get("text", ()), *filter(None, columns.get(LABEL, ()))]
+            ).encode()
         except UnicodeError as error:
             raise ShardmillError(f"{place}: {error}. Remove that character.") from error
         yield columns | {CLIENT: [user] * len(next(iter(columns.values())))}
 
 
-def _users(file: Path) -> dict[str, Any]:
+def _users(file: Path, encoding: str) -> dict[str, Any]:
     """Each user's rows, in the order of `users`. `num_samples` is wrong in LEAF's test files."""
-    with open_text(file) as stream:
+    with open_text(file, encoding=encoding) as stream:
         text = stream.read()
+    if not text or text.isspace():
+        return {}
     try:
         document = json.loads(text, object_pairs_hook=_compact)
     except (ValueError, RecursionError) as error:
@@ -149,9 +157,10 @@ def _numbers(x: np.ndarray, options: Options, place: str) -> Columns:
 
 
 def _labels(y: list[Any], place: str) -> Columns:
-    if not all(isinstance(label, int | float | str) for label in y):
+    if not all(isinstance(label, int | float | str | None) for label in y):
         raise ShardmillError(f"{place}: `y` must hold one class for each row.")
-    return {LABEL: [str(int(label) if isinstance(label, bool) else label) for label in y]}
+    y = [int(label) if isinstance(label, bool) else label for label in y]
+    return {LABEL: [None if label is None else str(label) for label in y]}
 
 
 def _is_tweet(row: Any) -> bool:

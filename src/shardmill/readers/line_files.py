@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +12,14 @@ import pyarrow.compute as pc
 
 from shardmill.errors import ShardmillError
 from shardmill.readers.arrow import record_batch, to_arrow
-from shardmill.readers.splits import visible_files
+from shardmill.readers.splits import NamedSplits, by_split, visible_files
 from shardmill.readers.tabular.files import relative
 from shardmill.readers.tabular.lines import BLOCK, blocks
-from shardmill.readers.text_files import COMPRESSED_SUFFIXES, UTF8, not_decodable, open_text
+from shardmill.readers.text_files import COMPRESSED_SUFFIXES, not_decodable, open_text
 from shardmill.store.columns import SOURCE_FILE, SOURCE_LINE
 
 TEXT, WORDS, NUMBERS = pa.string(), pa.list_(pa.string()), pa.list_(pa.int32())
-BLANK_LINES = "lines skipped: blank"
+BLANK_LINES, EMPTY_FILES = "lines skipped: blank", "files skipped: no rows"
 
 Row = tuple[int, int, Sequence[Any]]
 """The line on which a row starts, about how many characters it has, and its values."""
@@ -41,18 +41,18 @@ def bare(file: Path) -> Path:
     return file.with_suffix("") if file.suffix.lower() == ".txt" else file
 
 
-def lines(file: Path) -> Iterator[str]:
+def lines(file: Path, encoding: str, option: str = "encoding") -> Iterator[str]:
     """A file's lines without their ends. A lone CR ends one only where no LF parts the text."""
-    for block in _blocks(file):
+    for block in _blocks(file, encoding, option):
         yield from block.to_pylist()
 
 
-def _blocks(file: Path) -> Iterator[pa.Array]:
-    with open_text(file, newline="\n") as stream:
+def _blocks(file: Path, encoding: str, option: str = "encoding") -> Iterator[pa.Array]:
+    with open_text(file, newline="\n", encoding=encoding, option=option) as stream:
         for number, block in enumerate(blocks(stream, str(file))):
             if not number:
                 if "\0" in block[:4]:
-                    raise not_decodable(file, UTF8)
+                    raise not_decodable(file, encoding, option)
                 text = block.rstrip()
                 old_mac = "\n" not in block or ("\r" in text and "\n" not in text)
             if old_mac:
@@ -62,17 +62,18 @@ def _blocks(file: Path) -> Iterator[pa.Array]:
 
 
 def side_by_side(
-    files: Sequence[Path], counts: Counter[str]
+    files: Sequence[Path], encoding: str, counts: Counter[str]
 ) -> Iterator[tuple[np.ndarray, list[pa.Array]]]:
     """Lines' numbers and their texts in each file. A line is blank in all files or in none."""
-    streams, first = [_blocks(file) for file in files], 1
+    streams, first = [_blocks(file, encoding) for file in files], 1
     held: list[Any] = [None] * len(files)
     while True:
         held = [rest or next(stream, None) for rest, stream in zip(held, streams, strict=True)]
         if not (size := min(map(len, filter(None, held)), default=0)):
             return
         filled = np.stack([_filled(x[:size]) if x else np.zeros(size, bool) for x in held], axis=1)
-        for row in np.flatnonzero(filled.any(axis=1) != filled.all(axis=1)):
+        if (uneven := filled.any(axis=1) != filled.all(axis=1)).any():
+            row = int(uneven.argmax())
             lacking, other = filled[row].argmin(), files[filled[row].argmax()]
             raise ShardmillError(
                 f"{files[lacking]}, line {first + row} "
@@ -91,9 +92,11 @@ def _filled(texts: pa.Array) -> np.ndarray:
     return ~np.asarray(pc.or_(pc.utf8_is_space(texts), pc.equal(pc.binary_length(texts), 0)))
 
 
-def parallel(files: Sequence[Path], counts: Counter[str]) -> Iterator[tuple[int, tuple[str, ...]]]:
+def parallel(
+    files: Sequence[Path], encoding: str, counts: Counter[str]
+) -> Iterator[tuple[int, tuple[str, ...]]]:
     """`side_by_side`, a line at a time."""
-    for numbers, columns in side_by_side(files, counts):
+    for numbers, columns in side_by_side(files, encoding, counts):
         texts = zip(*(column.to_pylist() for column in columns), strict=True)
         yield from zip(numbers.tolist(), texts, strict=True)
 
@@ -107,14 +110,41 @@ def sourced(
     return record_batch({**columns, **places})
 
 
-def no_rows(file: Path) -> ShardmillError:
-    return ShardmillError(f"{file} has no rows to keep. Remove it, or give it its rows.")
+def splits(root: Path, files: Sequence[Path], options: NamedSplits) -> dict[str, list[Path]]:
+    """The files by split, without those of no bytes, which need not be named for one."""
+    return by_split(root, [file for file in files if file.stat().st_size], options.splits_from)
+
+
+def read_files(
+    root: Path,
+    files: Sequence[Path],
+    options: NamedSplits,
+    read: Callable[[str, Path], Iterable[pa.RecordBatch]],
+    counts: Counter[str],
+) -> Iterator[tuple[str, pa.RecordBatch]]:
+    """The batches that `read` gives for each split and file.
+
+    A file with no rows is counted, and it is an error if all are so.
+    """
+    filled: set[Path] = set()
+    for split, group in splits(root, files, options).items():
+        for file in group:
+            for batch in read(split, file):
+                filled.add(file)
+                yield split, batch
+    count_empty(files, filled, counts)
+
+
+def count_empty(files: Sequence[Path], filled: set[Path], counts: Counter[str]) -> None:
+    if not filled:
+        raise ShardmillError(f"{files[0]} has no rows to keep. Check `input`, or give it its rows.")
+    counts[EMPTY_FILES] += len(files) - len(filled)
 
 
 def batches(
     rows: Iterable[Row], columns: Mapping[str, pa.DataType], file: Path, root: Path
 ) -> Iterator[pa.RecordBatch]:
-    """The rows of one file, which has some, with `source_file` and `source_line`."""
+    """The rows of one file, with `source_file` and `source_line`."""
     numbers: list[int] = []
     held: list[Sequence[Any]] = []
 
@@ -131,6 +161,5 @@ def batches(
         numbers.append(number)
         held.append(values)
         size += characters + 32
-    if not held:
-        raise no_rows(file)
-    yield batch()
+    if held:
+        yield batch()

@@ -17,10 +17,10 @@ from shardmill.errors import ShardmillError, suggest
 from shardmill.readers import line_files
 from shardmill.readers.line_files import TEXT
 from shardmill.readers.source import CLASS, LABEL, Source
-from shardmill.readers.splits import SPLIT_WORDS, by_split
+from shardmill.readers.splits import SPLIT_WORDS, NamedSplits, by_split
 from shardmill.readers.tabular.cells import names_among
 from shardmill.readers.tabular.lines import MOST_ROW_CHARACTERS
-from shardmill.readers.text_files import open_text
+from shardmill.readers.text_files import Encoded, not_decodable, open_text
 from shardmill.store.columns import SOURCE_FILE, SOURCE_LINE, Traits
 
 Files = Annotated[str, Field(min_length=1)]
@@ -29,7 +29,7 @@ _NUMBERED = re.compile(r"(?i)sent(ence)?[123]")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class Options(Encoded, NamedSplits):
     """Line files. Name a column by a pattern such as `*.de`, or by the last dotted part of its
     files' names: `dev.raw.sent1.txt` is `sent1`."""
 
@@ -74,39 +74,58 @@ def read(path: Path, options: Options) -> Source:
     source.traits |= {LABEL: CLASS} if labels else {}
     used = [file for group in columns.values() for file in group]
     source.counts["files skipped: in no column"] += len({*files} - {*used})
-    source.batches = _batches(path, columns, by_split(path, used), options.whole, source)
+    source.batches = _batches(path, columns, used, options, source.counts)
     return source
 
 
 def _batches(
     root: Path,
     columns: dict[str, list[Path]],
-    splits: dict[str, list[Path]],
-    whole: bool,
-    source: Source,
+    used: list[Path],
+    options: Options,
+    counts: Counter[str],
 ) -> Iterator[tuple[str, pa.RecordBatch]]:
-    for split, files in splits.items():
-        groups = {name: _keyed({*files} & {*group}) for name, group in columns.items()}
-        if len({len(group) for group in groups.values()}) > 1:
-            found = ", ".join(f"{len(group)} for {name!r}" for name, group in groups.items())
-            raise ShardmillError(
-                f"The files of the {split} split in {root} do not pair up: {found}. Add the "
-                "missing one."
-            )
-        matches = [tuple(zip(*row, strict=True)) for row in zip(*groups.values(), strict=True)]
-        for keys, together in sorted(matches, key=lambda match: match[1][0].parts):
-            if any(key != keys[0] for key in keys):
-                raise ShardmillError(
-                    f"The names of {' and '.join(map(str, together))} do not pair up. Name the "
-                    "files of each column alike, as in news.en, news.de, talks.en and talks.de."
-                )
-            file, texts = together[0], None
-            parts = _whole(file) if whole else line_files.side_by_side(together, source.counts)
+    filled: set[Path] = set()
+    for split, files in by_split(root, used, options.splits_from).items():
+        groups = {name: {*files} & {*group} for name, group in columns.items()}
+        if LABEL in groups and split != "train" and _blank(groups[LABEL], options):
+            del groups[LABEL]
+        for together in _paired(groups, split, root):
+            if options.whole:
+                parts = _as_one_row(together[0], options.encoding)
+            else:
+                parts = line_files.side_by_side(together, options.encoding, counts)
             for numbers, texts in parts:
-                named = dict(zip(columns, texts, strict=True))
-                yield split, line_files.sourced(named, numbers, file, root)
-            if texts is None:
-                raise line_files.no_rows(file)
+                filled.update(together)
+                found = dict(zip(groups, texts, strict=True))
+                named = {name: found.get(name) or pa.nulls(len(numbers), TEXT) for name in columns}
+                yield split, line_files.sourced(named, numbers, together[0], root)
+    line_files.count_empty(used, filled, counts)
+
+
+def _blank(files: set[Path], options: Options) -> bool:
+    lines = (line for file in files for line in line_files.lines(file, options.encoding))
+    return not any(map(str.strip, lines))
+
+
+def _paired(groups: dict[str, set[Path]], split: str, root: Path) -> list[tuple[Path, ...]]:
+    """The files that are read side by side, one from each column."""
+    if len({len(group) for group in groups.values()}) > 1:
+        found = ", ".join(f"{len(group)} for {name!r}" for name, group in groups.items())
+        raise ShardmillError(
+            f"The files of the {split} split in {root} do not pair up: {found}. Add the "
+            "missing one."
+        )
+    paired = []
+    for match in zip(*map(_keyed, groups.values()), strict=True):
+        keys, together = zip(*match, strict=True)
+        if any(key != keys[0] for key in keys):
+            raise ShardmillError(
+                f"The names of {' and '.join(map(str, together))} do not pair up. Name the "
+                "files of each column alike, as in news.en, news.de, talks.en and talks.de."
+            )
+        paired.append(together)
+    return sorted(paired, key=lambda together: together[0].parts)
 
 
 def _keyed(files: set[Path]) -> list[tuple[list[str], Path]]:
@@ -118,15 +137,17 @@ def _keyed(files: set[Path]) -> list[tuple[list[str], Path]]:
     return sorted((sorted((words[file] - shared).elements()), file) for file in files)
 
 
-def _whole(file: Path) -> Iterator[tuple[np.ndarray, list[pa.Array]]]:
-    with open_text(file) as stream:
+def _as_one_row(file: Path, encoding: str) -> Iterator[tuple[np.ndarray, list[pa.Array]]]:
+    with open_text(file, encoding=encoding) as stream:
         text = stream.read(MOST_ROW_CHARACTERS + 1)
     if len(text) > MOST_ROW_CHARACTERS:
         raise ShardmillError(
             f"{file} has over {MOST_ROW_CHARACTERS:,} characters, too many for one row. Cut it "
             "into several files."
         )
-    if text:
+    if "\0" in text[:4]:
+        raise not_decodable(file, encoding)
+    if text.strip():
         yield np.ones(1), [pa.array([text], TEXT)]
 
 

@@ -13,11 +13,12 @@ from shardmill.readers import line_files, lines
 from shardmill.readers.arrow import record_batch
 from shardmill.readers.classes import canonical, place_of
 from shardmill.readers.source import CLASS, LABEL, Source
-from shardmill.readers.splits import by_split, split_named
+from shardmill.readers.splits import NamedSplits, by_split, split_named
 from shardmill.readers.tabular.cells import folded
 from shardmill.readers.tabular.files import format_suffix, read_cells, relative
 from shardmill.readers.tabular.layout import Dialect
 from shardmill.readers.tabular.typed import as_text
+from shardmill.readers.text_files import Encoded
 from shardmill.store.columns import SOURCE_FILE, SOURCE_LINE, Traits
 
 CLASSES = ("entailment", "neutral", "contradiction")
@@ -36,7 +37,7 @@ _NO_GOLD = ["-", "-1", "hidden"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options(Dialect):
+class Options(Dialect, Encoded, NamedSplits):
     """Pairs as `premise` and `hypothesis`, with `label`, `genre` and `pair_id` where given."""
 
 
@@ -45,12 +46,16 @@ def read(path: Path, options: Options) -> Source:
     parts = {lines.column_name(file) for file in files}
     if {"sent1", "sent2"} <= parts:
         columns = {name: f"sent{n}" for n, name in enumerate(SENTENCES, 1) if f"sent{n}" in parts}
-        source = lines.read(path, lines.Options(text=columns))
+        reading = lines.Options(
+            text=columns, encoding=options.encoding, splits_from=options.splits_from
+        )
+        source = lines.read(path, reading)
     else:
         source = Source((), dict.fromkeys(SENTENCES[:2], Traits(served=True)) | {LABEL: CLASS})
         chosen = files if path.is_file() else _one_of_each(path, files)
         source.counts["files skipped: copies, or not rows"] += len(files) - len(chosen)
         source.batches = _tables(path, chosen, options, source.counts)
+    source.dropped_as = "rows dropped: no gold label"
     source.batches = _labelled(iter(source.batches), source)
     return source
 
@@ -71,17 +76,22 @@ def _one_of_each(root: Path, files: list[Path]) -> list[Path]:
 
 
 def _tables(
-    root: Path, files: list[Path], dialect: Dialect, counts: Counter[str]
+    root: Path, files: list[Path], dialect: Options, counts: Counter[str]
 ) -> Iterator[tuple[str, pa.RecordBatch]]:
-    found = {file: _columns(file, relative(file, root), dialect) for file in files}
+    splits = by_split(root, files, dialect.splits_from)
+    # GLUE's test files have no labels, and one of them alone is read as `train`.
+    labelled = [file for file in splits.get("train", ()) if split_named(file.name) != "test"]
+    found = {
+        file: _columns(file, relative(file, root), dialect, file in labelled) for file in files
+    }
     stored = [name for name in _SPELLINGS if any(name in columns for columns in found.values())]
-    for split, group in by_split(root, files).items():
+    for split, group in splits.items():
         for file in group:
             columns, name = found[file], relative(file, root)
             wanted = [*columns.values()]
             for cells in read_cells(file, name, dialect, wanted, counts, only=True):
                 batch = record_batch({key: as_text(cells[key]) for key in wanted} | cells.sources())
-                for column in {*SENTENCES, LABEL} & columns.keys():
+                for column in SENTENCES[:2]:
                     if (values := batch[columns[column]]).null_count:
                         place = place_of(batch, values.is_null().index(True).as_py(), split, 0)
                         raise ShardmillError(f"{place} has no {columns[column]!r}. Fill it in.")
@@ -92,7 +102,12 @@ def _tables(
                     for column in stored
                 }
                 made |= {column: batch[column] for column in (SOURCE_FILE, SOURCE_LINE)}
-                yield split + ("" if file == root else matching(file.name)), pa.record_batch(made)
+                yield split_of(split, file, root), pa.record_batch(made)
+
+
+def split_of(split: str, file: Path, root: Path) -> str:
+    """MultiNLI has two validation and two test splits. A lone file is `train`."""
+    return split if file == root else split + matching(file.name)
 
 
 def matching(name: str) -> str:
@@ -100,7 +115,7 @@ def matching(name: str) -> str:
     return next((end for end in ("_matched", "_mismatched") if end in name.replace("-", "_")), "")
 
 
-def _columns(file: Path, name: str, dialect: Dialect) -> dict[str, str]:
+def _columns(file: Path, name: str, dialect: Dialect, labelled: bool) -> dict[str, str]:
     """The file's own name for each of our columns that it has."""
     header = next(read_cells(file, name, dialect, [], Counter())).columns
     names = {folded(column).replace(" ", "_"): column for column in header}
@@ -109,8 +124,7 @@ def _columns(file: Path, name: str, dialect: Dialect) -> dict[str, str]:
         for column, spellings in _SPELLINGS.items()
         if (found := [spelling for spelling in spellings if spelling in names])
     }
-    # GLUE's test files have no labels.
-    for column in [*SENTENCES[:2], *[LABEL] * (split_named(file.name) != "test")]:
+    for column in (*SENTENCES[:2], LABEL) if labelled else SENTENCES[:2]:
         if column not in columns:
             raise ShardmillError(
                 f"{file}, line 1 has no column {' or '.join(_SPELLINGS[column][:2])}; it has "
@@ -122,17 +136,24 @@ def _columns(file: Path, name: str, dialect: Dialect) -> dict[str, str]:
 def _labelled(
     batches: Iterator[tuple[str, pa.RecordBatch]], source: Source
 ) -> Iterator[tuple[str, pa.RecordBatch]]:
-    """Drop the rows with no gold label, and give the usual classes their usual order."""
-    seen = set()
+    """Make `-` and its like null, and give the usual classes their usual order.
+
+    A blank is no such mark: among labels, it is an error.
+    """
+    seen, labelled, blanks = set(), {"train"}, dict[str, str]()
     for split, batch in batches:
         if LABEL in batch.schema.names:
-            plain = pc.utf8_lower(pc.utf8_trim_whitespace(batch[LABEL]))
+            plain = pc.utf8_lower(pc.utf8_trim_whitespace(batch[LABEL].fill_null("")))
+            if (row := plain.index("").as_py()) >= 0:
+                blanks.setdefault(split, place_of(batch, row, split, 0))
             labels = pc.if_else(pc.is_in(plain, pa.array(CLASSES)), plain, batch[LABEL])
+            labels = pc.if_else(pc.is_in(plain, pa.array([*_NO_GOLD, ""])), None, labels)
             batch = batch.set_column(batch.schema.get_field_index(LABEL), LABEL, labels)
-            unlabelled = pc.is_in(plain, pa.array(_NO_GOLD))
-            source.counts["rows dropped: no gold label"] += unlabelled.true_count
-            batch = batch.filter(pc.invert(unlabelled))
-            seen |= set(map(canonical, batch[LABEL].unique().to_pylist()))
+            if found := labels.drop_null().unique().to_pylist():
+                seen |= set(map(canonical, found))
+                labelled.add(split)
+            if split in labelled and split in blanks:
+                raise ShardmillError(f"{blanks[split]} has no label. Give it one, or `-` for none.")
         yield split, batch
     if seen & set(CLASSES[1:]) or seen in ({CLASSES[0]}, {0, 1, 2}):
         source.classes = CLASSES

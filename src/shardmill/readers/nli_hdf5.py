@@ -12,9 +12,10 @@ import pyarrow as pa
 from shardmill.errors import ShardmillError
 from shardmill.readers import line_files
 from shardmill.readers.arrow import record_batch
-from shardmill.readers.nli import SENTENCES, matching
+from shardmill.readers.nli import SENTENCES, split_of
 from shardmill.readers.source import CLASS, LABEL, Source, rows_per_batch
-from shardmill.readers.splits import by_split
+from shardmill.readers.splits import NamedSplits, by_split
+from shardmill.readers.text_files import UTF8, Encoded
 from shardmill.store.columns import Ragged
 from shardmill.text import embedding, nli_layout, resources, steps
 from shardmill.text.nli_layout import CHAR_TABLE, EXAMPLE, FULL_DICT, LABEL_DICT, WORD_DICT, Arrays
@@ -22,7 +23,7 @@ from shardmill.text.spans import narrowest
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class Options(Encoded, NamedSplits):
     """HDF5 files of batches. Vocabularies, the character table and cached encoder outputs are
     taken from the same input folder."""
 
@@ -38,10 +39,10 @@ def read(path: Path, options: Options) -> Source:
     data = [file for file in kinds if kinds[file] == "source" and file.match(options.files)]
     if not data:
         raise ShardmillError(f"{path} has no HDF5 file with `source`. Check `input` and `files`.")
-    splits = _one_a_split(path, data, "Choose with `files`, a pattern for their names.")
+    splits = _one_a_split(path, data, options, "Choose with `files`, a pattern for their names.")
     caches = [file for file in kinds if kinds[file] == nli_layout.cache_key(0)]
     caches = [file for file in caches if file.match(options.files)] or caches
-    cached = _one_a_split(path, caches, "Move all but one out of the input.")
+    cached = _one_a_split(path, caches, options, "Move all but one out of the input.")
     if cached and cached.keys() != splits.keys():
         raise ShardmillError(
             f"{path} has cached encoder outputs for {', '.join(cached)}, and batches for "
@@ -50,11 +51,15 @@ def read(path: Path, options: Options) -> Source:
 
     source = Source((), {LABEL: CLASS}, attributes={"pad_id": 0})
     sides = nli_layout.side_files(files, kinds, data[0])
-    source.assets |= {name: file.read_bytes() for name, file in sides.items()}
+    source.assets |= {name: _as_stored(file, options.encoding) for name, file in sides.items()}
+    dictionaries = {
+        name: nli_layout.read_dictionary(sides[name], options.encoding)
+        for name in (WORD_DICT, FULL_DICT, LABEL_DICT)
+        if name in sides
+    }
     sizes = {"word_ids": WORD_DICT, "full_ids": FULL_DICT}
-    limits = {s: len(nli_layout.read_dictionary(sides[n])) for s, n in sizes.items() if n in sides}
-    if LABEL_DICT in sides:
-        source.classes = nli_layout.read_dictionary(sides[LABEL_DICT])
+    limits = {s: len(dictionaries[name]) for s, name in sizes.items() if name in sides}
+    source.classes = dictionaries.get(LABEL_DICT)
     chars = None
     if CHAR_TABLE in sides:
         with Arrays.open(sides[CHAR_TABLE]) as arrays:
@@ -63,7 +68,10 @@ def read(path: Path, options: Options) -> Source:
         limits["full_ids"] = min(len(chars), limits.get("full_ids", len(chars)))
         limits["chars"] = int(chars.max(initial=0)) + 1
     source.attributes["stream_sizes"] = limits
-    found = [resources.read_resource(_within(path, files, name)) for name in options.resources]
+    found = [
+        resources.read_resource(_within(path, files, name), options.encoding)
+        for name in options.resources
+    ]
     resources.declare(source, found)
 
     def batches() -> Iterator[tuple[str, pa.RecordBatch]]:
@@ -81,6 +89,13 @@ def _is_hdf5(file: Path) -> bool:
     return file.suffix.lower() in (".hdf5", ".h5")
 
 
+def _as_stored(file: Path, encoding: str) -> bytes:
+    """A side file's bytes. A dataset's own text is always UTF-8."""
+    if _is_hdf5(file) or encoding == UTF8:
+        return file.read_bytes()
+    return "".join(f"{line}\n" for line in line_files.lines(file, encoding)).encode()
+
+
 def _within(root: Path, files: list[Path], name: str) -> Path:
     for file in files:
         if file.as_posix().endswith(f"/{name}"):
@@ -88,11 +103,11 @@ def _within(root: Path, files: list[Path], name: str) -> Path:
     raise ShardmillError(f"There is no {name} in {root}. Move it into the input folder.")
 
 
-def _one_a_split(root: Path, files: list[Path], remedy: str) -> dict[str, Path]:
+def _one_a_split(root: Path, files: list[Path], options: Options, remedy: str) -> dict[str, Path]:
     found: dict[str, Path] = {}
-    for split, group in by_split(root, files).items():
+    for split, group in by_split(root, files, options.splits_from).items():
         for file in group:
-            name = split + ("" if file == root else matching(file.name))
+            name = split_of(split, file, root)
             if found.setdefault(name, file) != file:
                 raise ShardmillError(f"{found[name]} and {file.name} are both {name}. {remedy}")
     return found
@@ -106,7 +121,10 @@ def _columns(
         arrays = stack.enter_context(Arrays.open(file))
         outputs = stack.enter_context(Arrays.open(cache)) if cache else None
         keys = nli_layout.KEYS[: 3 if "third" in arrays.file else 2]
-        labels, examples = arrays.integers(LABEL, 1), arrays.integers(EXAMPLE, 1)
+        examples = arrays.integers(EXAMPLE, 1)
+        labels = np.full(len(examples), nli_layout.HIDDEN)
+        if LABEL in arrays.file:
+            labels = arrays.integers(LABEL, 1, least=nli_layout.HIDDEN)
         starts, sizes = arrays.integers("batch_idx", 1), arrays.integers("batch_l", 1)
         lengths = [arrays.integers(key.length, 1) for key in keys]
         arrays.require(
@@ -141,4 +159,7 @@ def _columns(
                 columns[embedding.EMBEDDING] = outputs.cached(first, int(sizes[first]), joined)
                 source.traits[embedding.EMBEDDING] = embedding.traits(separate=True)
             source.attributes["texts"] = list(SENTENCES[: len(keys)])
-            yield columns | {LABEL: labels[rows], EXAMPLE: examples[rows]}
+            label = labels[rows]
+            if (hidden := label == nli_layout.HIDDEN).any():
+                label = pa.array(label, mask=hidden)
+            yield columns | {LABEL: label, EXAMPLE: examples[rows]}

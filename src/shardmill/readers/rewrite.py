@@ -15,17 +15,16 @@ from shardmill.errors import ShardmillError, suggest
 from shardmill.readers import line_files
 from shardmill.readers.line_files import NUMBERS, TEXT, WORDS
 from shardmill.readers.source import Source
-from shardmill.readers.splits import by_split
+from shardmill.readers.splits import NamedSplits
 from shardmill.readers.tabular.cells import names_among
+from shardmill.readers.text_files import Encoded
 from shardmill.store.columns import Traits
 
 ACTIONS = ("KEEP", "DELETE")
 
-_COLUMNS = {
-    "words": WORDS,
+TAG_COLUMNS = {
     "action": pa.list_(pa.int8()),
     **dict.fromkeys(["rule", "span_count", "span_start", "span_end"], NUMBERS),
-    **dict.fromkeys(["reference", "domain"], TEXT),
 }
 _SENTENCES = re.compile(r"sentences(.*)\.txt(\.\w+)?", re.DOTALL | re.IGNORECASE)
 _NUMBER = r"(?:-1|[0-9]{1,9})"
@@ -35,7 +34,7 @@ _TAG = re.compile(
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class Options(Encoded, NamedSplits):
     """Folders `train/`, `dev/` and `test/` with `sentences{SUFFIX}.txt` and `tags{SUFFIX}.txt`."""
 
     suffix: str | Annotated[list[str], Field(min_length=1)] = ""
@@ -63,47 +62,50 @@ def read(path: Path, options: Options) -> Source:
                 + suggest(suffix, suffixes.values())
             )
     chosen = [file for file, suffix in suffixes.items() if suffix in wanted]
-    source = Source((), {"reference": Traits(served=True)})
+    source = Source((), {"reference": Traits(served=True)}, encoded=True)
     source.counts["files skipped: other domains"] += len(suffixes) - len(chosen)
-    if rules := _rules(files, options.rules, path):
+    if rules := _rules(files, options, path):
         source.attributes["rules"] = rules
-    source.batches = (
-        (split, batch)
-        for split, group in by_split(path, chosen).items()
-        for file in group
-        for batch in line_files.batches(
-            _rows(file, _tags(file, files), suffixes[file], len(rules), source.counts),
-            _COLUMNS,
-            file,
-            path,
-        )
-    )
+
+    def batches(split: str, file: Path) -> Iterator[pa.RecordBatch]:
+        tags = _tags(file, files, options.encoding, required=split == "train")
+        columns = {"words": WORDS, **(TAG_COLUMNS if tags else {})}
+        rows = _rows(file, tags, suffixes[file], len(rules), options.encoding, source.counts)
+        return line_files.batches(rows, columns | {"reference": TEXT, "domain": TEXT}, file, path)
+
+    source.batches = line_files.read_files(path, chosen, options, batches, source.counts)
     return source
 
 
-def _rules(files: list[Path], name: str | None, root: Path) -> list[str]:
+def _rules(files: list[Path], options: Options, root: Path) -> list[str]:
+    name = options.rules
     found = [file for file in files if file.as_posix().endswith(f"/{name or 'rules.txt'}")]
-    versions = {tuple("\n".join(line_files.lines(file)).rstrip().split("\n")) for file in found}
+    versions = {"\n".join(line_files.lines(file, options.encoding)).rstrip() for file in found}
     if len(versions) > 1 or (name and not versions):
         raise ShardmillError(
             f"{root} has {len(versions)} different files {name or 'rules.txt'}. Name one in "
             "`rules`, as in train/rules.txt."
         )
-    return [rule.strip() for version in versions for rule in version]
+    return [rule.strip() for version in versions for rule in version.split("\n")]
 
 
-def _tags(sentences: Path, files: list[Path]) -> Path:
+def _tags(sentences: Path, files: list[Path], encoding: str, required: bool) -> Path | None:
+    """The file of tags beside `sentences`. Where it is not `required`, a blank one is none."""
     name = "tags" + line_files.bare(sentences).name[len("sentences") :]
     for file in files:
         if file.parent == sentences.parent and line_files.bare(file).name.lower() == name.lower():
-            return file
-    raise ShardmillError(f"{sentences} has no {name}.txt beside it. Add its tags.")
+            filled = required or any(map(str.strip, line_files.lines(file, encoding)))
+            return file if filled else None
+    if required:
+        raise ShardmillError(f"{sentences} has no {name}.txt beside it. Add its tags.")
+    return None
 
 
 def _rows(
-    file: Path, tag_file: Path, suffix: str, rules: int, counts: Counter[str]
+    file: Path, tag_file: Path | None, suffix: str, rules: int, encoding: str, counts: Counter[str]
 ) -> Iterator[line_files.Row]:
-    for number, (sentence, tags) in line_files.parallel([file, tag_file], counts):
+    files = [file, tag_file] if tag_file else [file]
+    for number, (sentence, *tags) in line_files.parallel(files, encoding, counts):
         text, _, reference = sentence.partition("\t")
         words = re.findall("[^ ]+", text)
         if "|" not in words or words[-1] != "*":
@@ -114,7 +116,7 @@ def _rows(
         if "\t" in (reference := reference.strip()):
             raise ShardmillError(f"{file}, line {number} has a third column. Remove it.")
         try:
-            labels = _labels(words, tags.split(), rules)
+            labels = _labels(words, tags[0].split(), rules) if tags else []
         except ValueError as error:
             raise ShardmillError(f"{tag_file}, line {number}: {error}.") from None
         yield number, len(sentence), (words, *labels, reference, suffix.strip("_-."))

@@ -12,12 +12,15 @@ from shardmill.errors import ShardmillError
 from shardmill.readers import line_files
 from shardmill.readers.line_files import TEXT
 from shardmill.readers.source import CLASS, LABEL, Source
-from shardmill.readers.splits import by_split
+from shardmill.readers.splits import NamedSplits
+from shardmill.readers.text_files import Encoded
 from shardmill.store.columns import Traits
 
 CLASSES = ("very negative", "negative", "neutral", "positive", "very positive")
 BINARY_CLASSES = ("negative", "positive")
 MOST_DEPTH = 500
+HIDDEN = -1
+"""The label of each node in a split without labels."""
 
 # Some of the treebank's words hold a no-break space.
 _PART = re.compile(r"\([ \t]*[^() \t]*|\)|[^() \t]+")
@@ -26,7 +29,7 @@ _PLAIN = {"-LRB-": "(", "-RRB-": ")", "-LSB-": "[", "-RSB-": "]", "-LCB-": "{", 
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class Options(Encoded, NamedSplits):
     """Sentiment trees, such as `trees/train.txt`. A row's text is the tree's words."""
 
     binary: bool = False
@@ -43,7 +46,7 @@ def read(path: Path, options: Options) -> Source:
     source.classes = BINARY_CLASSES if options.binary else CLASSES
 
     def rows(file: Path, phrases: bool) -> Iterator[line_files.Row]:
-        for number, (line,) in line_files.parallel([file], source.counts):
+        for number, (line,) in line_files.parallel([file], options.encoding, source.counts):
             try:
                 words, nodes = parse_tree(line)
             except ValueError as error:
@@ -58,19 +61,20 @@ def read(path: Path, options: Options) -> Source:
                 text = " ".join(words[start:stop])
                 if options.unescape:
                     text = _ESCAPE.sub(lambda found: _PLAIN.get(found[0], found[0][1]), text)
-                yield number, len(text), (text, int(label > 2) if options.binary else label, *tree)
+                if options.binary and label != HIDDEN:
+                    label = int(label > 2)
+                yield number, len(text), (text, label, *tree)
 
     columns = {"text": TEXT, LABEL: pa.int8()}
     if options.phrases:
         columns["tree"], source.attributes["split_by"] = pa.int64(), "tree"
-    source.batches = (
-        (split, batch)
-        for split, files in by_split(path, line_files.data_files(path)).items()
-        for file in files
-        for batch in line_files.batches(
-            rows(file, options.phrases and split == "train"), columns, file, path
-        )
-    )
+
+    def batches(split: str, file: Path) -> Iterator[pa.RecordBatch]:
+        found = rows(file, options.phrases and split == "train")
+        return line_files.batches(found, columns, file, path)
+
+    files = line_files.data_files(path)
+    source.batches = line_files.read_files(path, files, options, batches, source.counts)
     return source
 
 
@@ -83,7 +87,7 @@ def parse_tree(line: str) -> tuple[list[str], list[list[int]]]:
         if not within and (nodes or part[0] != "("):
             raise ValueError(f"{part[:30]!r} stands outside the tree")
         if part[0] == "(":
-            if (label := part[1:].strip()) not in ("0", "1", "2", "3", "4"):
+            if (label := part[1:].strip()) not in ("-1", "0", "1", "2", "3", "4"):
                 raise ValueError(f"a node has the label {label[:30]!r}, and not one from 0 to 4")
             if len(within) == MOST_DEPTH:
                 raise ValueError(f"the tree is over {MOST_DEPTH} levels deep")

@@ -30,7 +30,7 @@ def _known(name: str) -> str:
         _BYTE_ORDER_MARK.encode(name, "ignore")
     except (LookupError, ValueError):
         raise ShardmillError(
-            f"There is no `encoding` {name!r}. Give one of Python's, such as utf-8, cp1252, "
+            f"There is no `encoding` named {name!r}. Give one of Python's, such as utf-8, cp1252, "
             "latin-1 or utf-16."
         ) from None
     return codecs.lookup(name).name
@@ -61,16 +61,21 @@ def open_bytes(path: Path) -> Iterator[pa.NativeFile]:
 
 
 @contextmanager
-def open_text(path: Path, newline: str | None = None, *, encoding: str = UTF8) -> Iterator[TextIO]:
-    """A file's text without its byte-order mark; `newline` is as for `open`."""
+def open_text(
+    path: Path, newline: str | None = None, *, encoding: str = UTF8, option: str = "encoding"
+) -> Iterator[TextIO]:
+    """A file's text without its byte-order mark.
+
+    `newline` is as for `open`. A decoding error tells the user to set `option`.
+    """
     try:
         with _decoded(path, encoding, "strict", newline) as stream:
             yield stream
     except UnicodeError as error:
-        raise not_decodable(path, encoding) from error
+        raise not_decodable(path, encoding, option) from error
 
 
-def not_decodable(path: Path, encoding: str) -> ShardmillError:
+def not_decodable(path: Path, encoding: str, option: str = "encoding") -> ShardmillError:
     """The error for a file that is not in `encoding`. It reads the file again to find the line."""
     line = 1
     with suppress(UnicodeError), _decoded(path, encoding, "shardmill.mark", None) as stream:
@@ -82,8 +87,8 @@ def not_decodable(path: Path, encoding: str) -> ShardmillError:
         else:  # UTF-16 with no byte-order mark passes for UTF-8, and is wrong from the start.
             line = 1
     return ShardmillError(
-        f"{path}, line {line} is not {encoding.upper()} text. Set `encoding` to the file's own, "
-        "such as `encoding: cp1252` or `encoding: utf-16`."
+        f"{path}, line {line} is not {encoding.upper()} text. Set `{option}` to the file's own, "
+        f"such as `{option}: cp1252` or `{option}: utf-16`."
     )
 
 

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from shardmill.errors import ShardmillError
 from shardmill.params.tokenize import CHARACTERS, Embed, Entry, Fitted, Pretrained
 from shardmill.readers.arrow import is_ragged
-from shardmill.readers.classes import LabelCensus
+from shardmill.readers.classes import LabelCensus, Numbering
 from shardmill.readers.source import CLASS, LABEL, Source
 from shardmill.store.columns import Traits
 from shardmill.text import embedding, fitted, passes, pretrained, steps, streams, vectors
@@ -66,7 +66,7 @@ class Job:
             passes.apply(source, views, ids, passes.TASK_BYTES // 4)
         if vector_file and "word_ids" not in options.streams:
             tokens = tokenizer.tokens()
-            found = vectors.read_vectors(vector_file, set(tokens))
+            found = vectors.read_vectors(vector_file, options.vectors_encoding, set(tokens))
             vectors.save(source, tokens, found, tokenizer.pad)
         if isinstance(self.entry.vocabulary, Pretrained) and self.entry.vocabulary.embed:
             encoder = self._encoder(tokenizer, self.entry.vocabulary, tuple(ids))
@@ -123,10 +123,7 @@ class Job:
             rows = self._replay("tagged", train=False)
             numbering = census.number(source.classes)
             source.classes, source.encoded = numbering.classes, True
-            source.batches = (
-                (split, steps.extended(batch, {LABEL: numbering.encode(batch[LABEL])}, [LABEL]))
-                for split, batch in rows
-            )
+            source.batches = ((split, _numbered(batch, numbering)) for split, batch in rows)
 
     def _tokenizer(self) -> Tokenizer:
         name, kind = self.entry.tokenizing.tokenizer, self.entry.vocabulary
@@ -184,6 +181,12 @@ class Job:
             ids if self.entry.tokenizing.separate else (),
             (tokenizer.template(1), tokenizer.template(len(ids))),
         )
+
+
+def _numbered(batch: pa.RecordBatch, numbering: Numbering) -> pa.RecordBatch:
+    if LABEL not in batch.schema.names:
+        return batch
+    return steps.extended(batch, {LABEL: numbering.encode(batch[LABEL])}, [LABEL])
 
 
 def _as_text(batch: pa.RecordBatch, column: str) -> pa.RecordBatch:

@@ -54,8 +54,10 @@ def export(path: Path, out: Path, batch_size: int = 32) -> str:
         batches = {s: _write_split(t, sentences, folder / s, batch_size) for s, t in tables.items()}
         if LABEL_DICT not in side_files:
             classes = ["_".join(str(name).split()) for name in manifest.classes or ()]
-            labels = np.asarray(next(iter(tables.values())).read(LABEL))
-            counts = np.bincount(labels, minlength=len(classes)).tolist()
+            labels = _labels(next(iter(tables.values())))
+            counts = np.bincount(
+                labels[labels != nli_layout.HIDDEN], minlength=len(classes)
+            ).tolist()
             side_files[LABEL_DICT] = nli_layout.dictionary_file(classes, counts)
         for name, data in side_files.items():
             (folder / name).write_bytes(data)
@@ -137,6 +139,12 @@ class _Sentences:
         return np.stack([table.lengths(f"{name}_ids") for name in self.names])
 
 
+def _labels(table: Table) -> np.ndarray:
+    if LABEL in table.columns:
+        return np.asarray(table.read(LABEL), np.int64)
+    return np.full(table.rows, nli_layout.HIDDEN, np.int64)
+
+
 def _parts(rows: np.ndarray) -> Iterator[np.ndarray]:
     return (rows[start : start + _ROWS_AT_ONCE] for start in range(0, len(rows), _ROWS_AT_ONCE))
 
@@ -152,7 +160,7 @@ def _write_split(table: Table, sentences: _Sentences, stem: Path, batch_size: in
     numbers = np.asarray(table.read(EXAMPLE)) if not sentences.tokenizer else np.arange(table.rows)
     width = int(lengths.max()) + 1
     with h5py.File(f"{stem}.hdf5", "w") as file:
-        file[LABEL] = np.asarray(table.read(LABEL, order), np.int64)
+        file[LABEL] = _labels(table)[order]
         file[EXAMPLE] = numbers[order].astype(np.int64)
         file["batch_idx"], file["batch_l"] = starts, np.diff(starts, append=table.rows)
         for keys, length in zip(nli_layout.KEYS, lengths, strict=False):

@@ -12,12 +12,15 @@ import numpy as np
 
 from shardmill.errors import ShardmillError
 from shardmill.readers import line_files
+from shardmill.readers.text_files import UTF8
 from shardmill.store.columns import Ragged
 
 WORD_DICT, FULL_DICT, LABEL_DICT = "word.dict", "allword.dict", "label.dict"
 CHAR_DICT, CHAR_TABLE, WORD_VECTORS = "char.dict.txt", "char.idx.hdf5", "glove.hdf5"
 SIDE_FILES = (WORD_DICT, FULL_DICT, LABEL_DICT, CHAR_DICT, CHAR_TABLE, WORD_VECTORS)
 EXAMPLE = "ex_idx"
+HIDDEN = -1
+"""The label of each row in a split without labels."""
 
 _MOST_ITEMS = 1 << 28
 
@@ -77,14 +80,18 @@ class Arrays:
         self.require(written or not array.size, f"{key} was not written whole")
         return array
 
-    def integers(self, key: str, axes: int, rows: slice = slice(None)) -> np.ndarray:
+    def integers(
+        self, key: str, axes: int, rows: slice = slice(None), least: int = 0
+    ) -> np.ndarray:
         array = self.dataset(key, axes)
         items = len(range(len(array))[rows]) * np.prod(array.shape[1:], dtype=float)
         self.require(
             items <= _MOST_ITEMS, f"{key} has over {_MOST_ITEMS:,} numbers to read at once"
         )
         values = np.asarray(array[rows], np.int64)
-        self.require(((values >= 0) & (values < 2**31)).all(), f"{key} has a number out of range")
+        self.require(
+            ((values >= least) & (values < 2**31)).all(), f"{key} has a number out of range"
+        )
         return values
 
     def ragged(self, key: str, rows: slice, lengths: np.ndarray) -> Ragged:
@@ -136,10 +143,10 @@ def _shared_start(one: str, other: str) -> int:
     return sum(takewhile(bool, map(str.__eq__, one, other)))
 
 
-def read_dictionary(path: Path) -> list[str]:
+def read_dictionary(path: Path, encoding: str = UTF8) -> list[str]:
     """The tokens of a file of lines `token id count`, in order of id."""
     tokens: dict[int, str] = {}
-    for number, line in enumerate(line_files.lines(path), 1):
+    for number, line in enumerate(line_files.lines(path, encoding), 1):
         found = re.fullmatch(r"(.*)[ \t]([0-9]{1,9})[ \t][0-9]+", line.rstrip(" \t"))
         if found and int(found[2]) not in tokens:
             tokens[int(found[2])] = found[1]

@@ -41,15 +41,15 @@ class Resource:
             ) from None
 
 
-def read_resource(path: Path) -> Resource:
+def read_resource(path: Path, encoding: str) -> Resource:
     """A text file takes its name from the second-last dotted part of its own."""
     if format_suffix(path.name) != ".json":
         stem = (
             path.with_suffix("").stem if path.suffix.lower() in COMPRESSED_SUFFIXES else path.stem
         )
-        lines = dict(enumerate(line_files.lines(path)))
+        lines = dict(enumerate(line_files.lines(path, encoding)))
         return Resource(path, stem.rpartition(".")[2], "text", lines)
-    with open_text(path) as file:
+    with open_text(path, encoding=encoding) as file:
         text = file.read()
     try:
         body = json.loads(text)

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from shardmill.errors import ShardmillError
 from shardmill.readers.arrow import to_arrow
 from shardmill.readers.classes import place_of
+from shardmill.readers.rewrite import TAG_COLUMNS
 from shardmill.store.columns import Ragged, Traits
 from shardmill.text import steps
 from shardmill.text.alignment import Alignment, align
@@ -19,7 +20,6 @@ from shardmill.text.tokenizer import Tokenizer
 
 _TURN_MARK = "[SEP]"
 _UTTERANCE = "utterance"
-_READ = ("action", "rule", "span_count", "span_start", "span_end")
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Rewrites:
     """A row is the opening token, the context and the utterance, with no closing token.
 
     The reader gives `action`, `rule` and `span_count` for each word of the utterance, and all the
-    row's spans in order, as word positions.
+    row's spans in order, as word positions. A split without labels has none of these.
     """
 
     tokenizer: Tokenizer
@@ -50,8 +50,9 @@ class Rewrites:
     def __call__(self, batch: pa.RecordBatch, counts: Counter[str]) -> pa.RecordBatch:
         opening = [] if self.tokenizer.start is None else [self.tokenizer.start]
         aligned = align(self.tokenizer, self._words(batch[self.column]))
-        pieces, actions = aligned.pieces, steps.ragged(batch, "action")
-        first_word = aligned.first_words[1:] - actions.lengths
+        pieces = aligned.pieces
+        marks = np.flatnonzero(np.asarray(pc.equal(batch[self.column].flatten(), "|")))
+        first_word = marks[marks.searchsorted(aligned.first_words[1:]) - 1] + 1
         begin = aligned.first_pieces[first_word]
         utterance, context = pieces.offsets[1:] - begin, begin - pieces.offsets[:-1]
         room = (self.max_length or 2**31) - len(opening) - utterance
@@ -64,23 +65,26 @@ class Rewrites:
         ids = side_by_side([*opening, *parts], len(batch), self.tokenizer.dtype)
         steps.count_unfit(counts, self.tokenizer, ids)
 
-        words, firsts = aligned.owners(positions(begin, utterance))
-        words += np.repeat(actions.offsets[:-1] - first_word, utterance)
-        edges, span_counts = self._spans(batch, aligned, kept_from, kept, len(opening), counts)
-        edges = edges[:, words] * firsts[:, None]
         position = narrowest(self.max_length or 2**31)
-        values = {
-            "action": actions.values[words],
-            "rule": steps.ragged(batch, "rule").values[words] + 1,
-            "span_count": np.maximum(span_counts, 1).astype(np.uint8)[words],
-            "span_start": edges[0].astype(position),
-            "span_end": edges[1].astype(position),
-            "utterance_index": positions(len(opening) + kept, utterance).astype(position),
-        }
+        values = {}
+        if "action" in batch.schema.names:
+            actions = steps.ragged(batch, "action")
+            words, firsts = aligned.owners(positions(begin, utterance))
+            words += np.repeat(actions.offsets[:-1] - first_word, utterance)
+            edges, span_counts = self._spans(batch, aligned, kept_from, kept, len(opening), counts)
+            edges = edges[:, words] * firsts[:, None]
+            values = {
+                "action": actions.values[words],
+                "rule": steps.ragged(batch, "rule").values[words] + 1,
+                "span_count": np.maximum(span_counts, 1).astype(np.uint8)[words],
+                "span_start": edges[0].astype(position),
+                "span_end": edges[1].astype(position),
+            }
+        values["utterance_index"] = positions(len(opening) + kept, utterance).astype(position)
         made = {name: Ragged.from_lengths(each, utterance) for name, each in values.items()}
         if self.tokenizer.token_types:
             made[TOKEN_TYPES] = Ragged(np.zeros(len(ids.values), np.uint8), ids.offsets)
-        return steps.extended(batch, {INPUT_IDS: ids, **made}, replaced=_READ)
+        return steps.extended(batch, {INPUT_IDS: ids, **made}, replaced=TAG_COLUMNS)
 
     def _words(self, rows: pa.Array) -> pa.Array:
         """The words, with the model's own separator between turns."""

@@ -117,7 +117,8 @@ def fit(
     seen, found = occurrences(ids, tokenizer.size), None
     if vector_file and "word_ids" in options.streams:
         spellings = tokenizer.tokens()
-        found = vectors.read_vectors(vector_file, {spellings[n] for n in np.flatnonzero(seen)})
+        wanted = {spellings[number] for number in np.flatnonzero(seen)}
+        found = vectors.read_vectors(vector_file, options.vectors_encoding, wanted)
     words, full = Vocabulary.fit(tokenizer, seen, found), Vocabulary.fit(tokenizer, seen)
     if found:
         vectors.save(source, words.tokens, found, 0)

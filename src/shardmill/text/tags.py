@@ -61,14 +61,14 @@ class Tags:
             INPUT_IDS: framed(pieces.values[places.values], self.tokenizer.dtype),
             "word_index": framed(within, np.dtype(np.int32), -1),
         }
-        if self.tagged:
+        if tagged := self.tagged and LABEL in batch.schema.names:
             labels = np.where(firsts, self._tags(batch, aligned)[words], NO_LABEL)
             made[LABEL] = framed(labels, np.dtype(np.int32), NO_LABEL)
             counts["word labels truncated"] += int(aligned.first_words[-1] - firsts.sum())
         steps.count_unfit(counts, self.tokenizer, made[INPUT_IDS])
         if self.tokenizer.token_types:
             made[TOKEN_TYPES] = template.token_types(kept)
-        return steps.extended(batch, made, replaced=[LABEL] * self.tagged)
+        return steps.extended(batch, made, replaced=[LABEL] if tagged else [])
 
     def _tags(self, batch: pa.RecordBatch, aligned: Alignment) -> np.ndarray:
         tags, sizes = steps.ragged(batch, LABEL), np.diff(aligned.first_words)

@@ -14,11 +14,11 @@ from shardmill.readers.source import Source
 VECTORS = "vectors.npy"
 
 
-def read_vectors(path: Path, wanted: Collection[str]) -> dict[str, np.ndarray]:
+def read_vectors(path: Path, encoding: str, wanted: Collection[str]) -> dict[str, np.ndarray]:
     """The first vector of each wanted token that has one."""
     found: dict[str, np.ndarray] = {}
     width = 0
-    for number, line in enumerate(line_files.lines(path), 1):
+    for number, line in enumerate(line_files.lines(path, encoding, "vectors_encoding"), 1):
         token, _, rest = line.replace("\t", " ", 1).partition(" ")
         if width and (token not in wanted or token in found):
             continue

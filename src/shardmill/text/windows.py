@@ -15,8 +15,8 @@ import pyarrow.compute as pc
 from shardmill.errors import ShardmillError, unknown
 from shardmill.readers.arrow import to_arrow
 from shardmill.readers.classes import place_of
+from shardmill.readers.holdout import Holdout
 from shardmill.readers.source import LABEL
-from shardmill.readers.splits import Holdout
 from shardmill.store.columns import Traits
 from shardmill.text import steps
 from shardmill.text.passes import Batches
@@ -116,7 +116,7 @@ def hold_out_ends(
     for split, batch in batches:
         sizes = np.asarray(pc.utf8_length(batch[column]).fill_null(0))
         long = (sizes * min(shares.values()) >= least + 1) & (split == "train")
-        yield from holdout.apply([(split, batch.take(to_arrow(np.flatnonzero(~long))))])
+        yield from holdout.divide(split, batch.take(to_arrow(np.flatnonzero(~long))))
         if long.any():
             batch = batch.take(to_arrow(np.flatnonzero(long)))
             edges = np.rint(np.outer(np.cumsum([0, *shares.values()]), sizes[long])).astype(int)

@@ -1,0 +1,43 @@
+"""Which texts `split` holds out."""
+
+import json
+
+import pytest
+
+SPLIT = {"split": {"test": 0.3}, "keep_text": True, "text": "text"}
+
+
+def table(rows):
+    return {"a.jsonl": "".join(json.dumps(row) + "\n" for row in rows)}
+
+
+def test_a_text_has_one_split_whatever_stands_beside_it(put, build):
+    rows = [{"id": n, "text": f"w{n % 100}", "label": n % 2} for n in range(300)]
+    data = build(put(table(rows)), "table", label="label", **SPLIT)
+    train, test = (set(data[split].column("text")) for split in ("train", "test"))
+    assert 15 < len(test) < 45 and not train & test
+    assert data.vocab_size == len(train) + 2
+    changed = [row | {"label": 1 - row["label"], "note": "x"} for row in rows]
+    other = build(put(table(changed)), "table", "characters", label="label", **SPLIT)
+    assert set(other["test"].column("text")) == test
+
+
+def test_a_sentence_has_one_split_whatever_its_tags(put, build):
+    text = "".join(f"w{n % 50} T{n % 3}\nx O\n\n" for n in range(150))
+    data = build(put({"a.conll": text}), "conll", split={"test": 0.3}, keep_text=True)
+    train, test = (set(data[split].column("words")) for split in ("train", "test"))
+    assert train and test and not train & test
+
+
+def test_a_text_too_short_to_share_has_one_split(put, build):
+    rows = [{"id": n, "text": f"text {n % 50:02}"} for n in range(150)]
+    data = build(put(table(rows)), "table", "characters", window=4, **SPLIT)
+    train, test = (set(data[split].column("text")) for split in ("train", "test"))
+    assert train and test and not train & test
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_lone_short_text_may_go_to_test(seed, put, build):
+    folder = put({"a.txt": "abcdefghij" * 9 + "\nabcdef\n"})
+    data = build(folder, "lines", "characters", window=4, split={"test": 0.5, "seed": seed})
+    assert len(data["train"]) + len(data["test"]) == 2 * (45 - 4) + 2
