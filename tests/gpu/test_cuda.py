@@ -40,7 +40,8 @@ def make(train, device, seed=0, transform=FAST, **options):
 
 
 def assert_same(batches, expected):
-    assert all(value.is_cuda for batch in batches for value in batch.values())
+    for batch in batches:
+        assert all(value.is_cuda != key.endswith("_lengths") for key, value in batch.items())
     torch.testing.assert_close(batches, list(expected), rtol=0, atol=1e-6, check_device=False)
 
 

@@ -1,23 +1,26 @@
 """One pass over an epoch: threads assemble a few chunks ahead of the consumer."""
 
+import os
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from functools import partial
 from itertools import islice
 from threading import Lock
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
 
 from shardmill import threads
+from shardmill.errors import ShardmillError
 from shardmill.runtime.chunks import assemble
 from shardmill.runtime.order import Epoch
 from shardmill.runtime.permutation import row_keys
 from shardmill.runtime.ranks import Ranks
 from shardmill.runtime.recipe import Recipe
 from shardmill.runtime.settings import Settings
-from shardmill.runtime.transfer import Transfer, send
+from shardmill.runtime.transfer import Target, Transfer
 from shardmill.store.pages import Pages
 
 if TYPE_CHECKING:
@@ -26,27 +29,39 @@ if TYPE_CHECKING:
 CHUNK_BYTES = 4 << 20
 CHUNK_BATCHES = 256
 AHEAD_BYTES = 256 << 20
+"""The most that is read ahead, on the host and on the device. The host has two chunks at least."""
 MOST_THREADS = 8
 
 Batches = Iterator[tuple[int, tuple[Any, ...]]]
 """Each batch's values, after the position that all ranks have reached with it."""
 
 
+class _Made(NamedTuple):
+    """A chunk, and its batches."""
+
+    transfer: Transfer
+    batches: Callable[[], Batches]
+
+
 class Feed:
     def __init__(self, split: "Split", settings: Settings, device: torch.device) -> None:
-        self._split, self._device = split, device
-        self._pin = settings.pin_memory and device.type == "cpu" and torch.cuda.is_available()
+        self._split = split
         self.recipe = Recipe(split, settings, device)
-        self._finish, self._slow = {}, []
-        for place, (key, (_, name)) in enumerate(self.recipe.fields.items()):
-            if (plan := self.recipe.plans.get(name)) and (plan.rowwise or plan.device):
-                self._finish[key] = plan.device
-                self._slow += [(place, plan.rowwise)] if plan.rowwise else []
+        self._slow, on_host, finish = [], set(), {}
+        for place, (key, (kind, name)) in enumerate(self.recipe.fields.items()):
+            plan = self.recipe.plans.get(name)
+            if kind == "lengths":  # `pack_padded_sequence` takes them nowhere else.
+                on_host.add(key)
+            elif plan and plan.rowwise:
+                on_host.add(key)
+                self._slow.append((place, plan.rowwise))
+            elif plan and plan.device:
+                finish[key] = plan.device
+        self._target = Target(device, settings.pin_memory, on_host, finish)
 
     def __call__(self, epoch: Epoch, ranks: Ranks, seed: int) -> Batches:
         table = self._split.table
         table.check_unchanged()
-        maps = table.pages()
         batch_bytes = self.recipe.row_bytes() * epoch.batch_rows
         size = min(max(1, CHUNK_BYTES // batch_bytes), CHUNK_BATCHES)
         count, blocks = epoch.steps.count, None
@@ -57,54 +72,84 @@ class Feed:
         first = min(1 if blocks else size, count)
         if not first:
             return
-        made = self._make(epoch, seed, 0, first, blocks, False, maps)
+        target, process = self._target.settled(), os.getpid()
+        make = partial(self._make, epoch, seed, target, blocks)
+        batches = make(table.pages(), 0, first, wait=False).batches()
         if first == count:
-            yield from made
+            yield from batches
             return
         workers = min(threads.cores(), MOST_THREADS)
         depth = min(max(2, AHEAD_BYTES // (size * batch_bytes)), 2 * workers)
         if blocks:
-            yield from made
+            yield from batches
         pool, starts = threads.pool("assemble", workers), iter(range(first, count, size))
-        pending: deque[Future[Batches]] = deque()
+        pending: deque[Future[_Made]] = deque()
         try:
             while True:
+                _require_process(process)
                 maps = table.pages()  # Checks the shards, so no chunk of a changed one is served.
                 for start in islice(starts, depth - len(pending)):
                     stop = min(start + size, count)
-                    job = epoch, seed, start, stop, blocks, True, maps
-                    pending.append(pool.submit(self._make, *job))
-                yield from made
+                    pending.append(pool.submit(make, maps, start, stop, wait=True))
+                if pending and target.device.type == "cuda":
+                    _send_early(pending[0])
+                yield from batches
                 if not pending:
                     return
-                made = pending.popleft().result()
+                _require_process(process)
+                batches = pending.popleft().result().batches()
         finally:
-            for future in pending:
-                future.cancel()
+            if os.getpid() == process:
+                for future in pending:
+                    future.cancel()
 
     def _make(
         self,
         epoch: Epoch,
         seed: int,
+        target: Target,
+        blocks: "_ReadAhead | None",
+        maps: Pages,
         start: int,
         stop: int,
-        blocks: "_ReadAhead | None",
         wait: bool,
-        maps: Pages,
-    ) -> Batches:
+    ) -> _Made:
         positions, edges, ends = epoch.steps.batches(start, stop)
         pages = blocks.pages(int(positions[0]), wait) if blocks else maps
         keys = row_keys(seed, positions) if self.recipe.plans else None
         chunk = assemble(self.recipe, epoch.places(positions), edges, keys, pages)
-        batches = zip(ends, Transfer(chunk, self._device, self._pin, self._finish), strict=True)
-        return self._row_by_row(batches, keys, edges) if self._slow else batches
+        transfer = Transfer(chunk, target)
 
-    def _row_by_row(self, batches: Batches, keys: Any, edges: np.ndarray) -> Batches:
+        def batches() -> Batches:
+            ready = zip(ends, transfer, strict=True)
+            return self._row_by_row(ready, keys, edges, target) if self._slow else ready
+
+        return _Made(transfer, batches)
+
+    def _row_by_row(
+        self, batches: Batches, keys: Any, edges: np.ndarray, target: Target
+    ) -> Batches:
         for number, (end, batch) in enumerate(batches):
             values, own = list(batch), keys[edges[number] : edges[number + 1]]
             for place, rowwise in self._slow:
-                values[place] = send(rowwise(values[place], own), self._device, self._pin)
+                values[place] = target.send(rowwise(values[place], own))
             yield end, tuple(values)
+
+
+def _send_early(following: Future[_Made]) -> None:
+    """Let the next chunk cross while the model works. The later ones wait on the host."""
+    if following.done() and not following.exception():
+        transfer = following.result().transfer
+        if transfer.device_bytes <= AHEAD_BYTES:
+            transfer.send()
+
+
+def _require_process(process: int) -> None:
+    if os.getpid() != process:
+        raise ShardmillError(
+            "This pass began before the process was forked, and its threads stayed in the parent. "
+            "To go on here, call loader.load_state_dict(loader.state_dict()) and iterate anew."
+        )
 
 
 class _ReadAhead:
