@@ -102,3 +102,20 @@ def test_numbers_are_what_python_makes_of_them(build, rows, styles, gap, commas)
     data = build("numeric-table", text, dtype="float64", missing=7, ignore=["d"])
     expected = [[7 if x == gap else float(x.replace(",", "")) for x in row] for row in cells]
     assert data["features"] == expected
+
+
+@pytest.mark.parametrize("name", ["adult-train.csv", "adult-test.csv"])
+def test_the_adult_census(build, name):
+    file = real_data(f"adult/{name}")
+    frame = pd.read_csv(file, header=None, skipinitialspace=True)
+    data = build(NUMERIC, file, label=-1)
+    assert data["features"] == frame.select_dtypes("number").to_numpy().tolist()
+    assert (data["3"], data.names()) == (frame[3].tolist(), frame[14].tolist())
+
+
+@pytest.mark.parametrize(
+    "words", [["11th", "Bachelors", "9th"], ["1st", "2nd", "3rd"], ["42", "Ford", "Opel"]]
+)
+def test_words_that_start_with_digits_are_words(build, words):
+    data = build(NUMERIC, "v,w\n" + "".join(f"1,{word}\n" for word in words))
+    assert (data["features"], data["w"]) == ([[1]] * 3, words)

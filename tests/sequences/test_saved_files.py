@@ -150,3 +150,57 @@ def test_a_missing_label_among_numbers_is_no_class(build, refusal, gap):
     text = CLEAN.replace("15300,0", f"15300,{gap}")
     assert refusal("numeric-table", text, label="label").startswith("data.csv, line 3 has the")
     assert build("numeric-table", text, label="label", classes=[1, gap])["label"] == [0, 1, 0]
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-be"])
+@pytest.mark.parametrize(
+    ("reader", "name", "text", "options"),
+    [
+        ("table", "a.csv", "t,y\na,£5\n", {"text": "t", "label": "y"}),
+        ("table", "a.jsonl", '{"t": "a", "y": "£5"}', {"text": "t", "label": "y"}),
+        ("numeric-table", "a.csv", "v,y\n1,£5\n", {"label": "y"}),
+        ("long-table", "a.csv", "v,y\n1,£5\n", {"label": "y"}),
+        ("sequence-csv", "a.csv", "v,y\n1,£5\n", {"label_column": "y"}),
+        ("ts", "a.ts", "@classLabel true £5\n@data\n1:£5", {}),
+    ],
+)
+def test_other_encodings(build, refusal, reader, name, text, options, encoding):
+    files = {name: text.encode(encoding)}
+    assert "`encoding`" in refusal(reader, files, **options)
+    assert build(reader, files, **options, encoding=encoding).classes == ["£5"]
+
+
+@pytest.mark.parametrize("name", ['"a  b"', "id_1"])
+@pytest.mark.parametrize("gap", ["   ", " ", "\t"])
+def test_runs_of_spaces_with_words_in_some_fields(build, name, gap):
+    text = f"{name}   0.49  0.29{gap}left\nid_22  0.5   1{gap}right\n" * 2
+    data = build("numeric-table", text, label=-1)
+    assert (data["features"][1], data.names()[:2]) == ([0.5, 1], ["left", "right"])
+    assert data["0"][:2] == [name.strip('"'), "id_22"]
+    assert build("table", text, text=3, label=0, header=False)["3"][:2] == ["left", "right"]
+
+
+def test_sentences_with_numbers_stay_one_column(build):
+    texts = ["I ate 2 of 3", "We had 4 or 5"]
+    assert build("table", "\n".join(texts), text=0, header=False)["0"] == texts
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("0.csv", ""),
+        ("0.csv", "\n"),
+        ("0.csv", TOP),
+        ("2.csv", TOP),
+        ("2.json", "[]"),
+        ("2.pq", ""),
+    ],
+)
+@pytest.mark.parametrize(
+    ("reader", "options"),
+    [("table", {"text": "name"}), ("numeric-table", {}), ("long-table", {"id": 0})],
+)
+def test_a_file_without_rows_is_skipped(build, refusal, reader, options, name, content):
+    data = build(reader, {"1.csv": CLEAN, name: content}, **options)
+    assert (data.manifest.rows("train"), data.counts["files skipped: no rows"]) == (3, 1)
+    assert refusal(reader, {name: content}, **options).startswith(name)

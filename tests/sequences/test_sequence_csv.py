@@ -252,3 +252,10 @@ def test_the_bytes_do_not_depend_on_how_files_are_joined(build, monkeypatch):
 )
 def test_options_that_cannot_work(refusal, options, words):
     assert words in refusal(CSV, {"a.csv": "v,label\n1,0"}, **options)
+
+
+def test_a_side_table_may_tell_007_from_7_and_have_no_header(build):
+    files = {"007/1.csv": "1", "7/1.csv": "2", "index.csv": "7,no\n007,yes"}
+    table = {"file": "index.csv", "key": "who", "label": 1, "names": ["who", "fault"]}
+    data = build(CSV, files, features="{who}/*.csv", table=table)
+    assert (data["who"], data.names()) == (["007", "7"], ["yes", "no"])

@@ -153,3 +153,46 @@ def test_splits_from_names_or_patterns(build):
 )
 def test_faults_name_the_file_and_the_cause(refusal, name, content, words):
     assert words in refusal("table", {name: content}, text="text", label="label")
+
+
+@pytest.mark.parametrize(
+    ("top", "options", "names"),
+    [("", {"header": False}, "12"), ("", {}, "12"), ("y,a,b\n", {}, "ab")],
+)
+def test_columns_by_number(build, top, options, names):
+    data = build("table", top + "1,Up,high\n0,Down,low\n", text=[1, -1], label=0, **options)
+    assert [data[x] for x in (*names, "label")] == [["Up", "Down"], ["high", "low"], [1, 0]]
+
+
+def test_a_first_row_of_words_may_be_a_header_or_data(build, refusal):
+    assert "`header: false`" in refusal("table", "ham,Hi\nspam,Buy\n", text=1, label=0)
+    assert build("table", "label,text\nspam,Buy\n", text=1, label=0)["text"] == ["Buy"]
+
+
+@pytest.mark.parametrize("apart", [False, True])
+@pytest.mark.parametrize("ids", [["1.1", "1.10"], ["7", "007"], ["1000", "1e3"], ["2", "2.00"]])
+def test_ids_that_are_equal_as_numbers_stay_apart(build, ids, apart):
+    rows = [f"a,{id},{n}.50\n" for n, id in enumerate(ids)]
+    parts = rows if apart else ["".join(rows)]
+    data = build("table", {f"{n}.csv": f"t,who,v\n{x}" for n, x in enumerate(parts)}, text="t")
+    assert (data["who"], data["v"]) == (ids, [0.5, 1.5])
+
+
+def test_ids_stay_apart_among_very_many_numbers(build):
+    ids = ["1.1", *(f"{n}.5" for n in range(2, 110_000)), "1.10"]
+    files = {"0.csv": ids[:-1], "1.csv": ids[-1:]}
+    files = {name: "t,who\n" + "".join(f"a,{x}\n" for x in part) for name, part in files.items()}
+    assert build("table", files, text="t")["who"] == ids
+
+
+def test_the_point_that_pandas_adds_to_one_file_makes_no_other_id(build):
+    files = {"0.csv": "t,who\na,7\n", "1.csv": "t,who\nb,7.0\n"}
+    assert build("table", files, text="t")["who"] == [7, 7]
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet"])
+def test_token_ids_are_not_text(refusal, suffix):
+    frame = pd.DataFrame({"ids": [[101, 7], [101]]})
+    written = {"csv": frame.to_csv(), "jsonl": frame.to_json(orient="records", lines=True)}
+    files = {f"a.{suffix}": written.get(suffix) or frame.to_parquet()}
+    assert "a list of numbers in 'ids'" in refusal("table", files, text="ids")

@@ -107,3 +107,9 @@ def test_any_text_is_read_or_refused(tmp_path_factory, top, body):
         assert str(error).startswith("any.ts")
     else:
         assert rows == sum(bool(line.strip()) for line in "".join(body).split("\n"))
+
+
+@pytest.mark.parametrize("content", ["", TOP])
+def test_a_file_without_series_is_skipped(build, content):
+    data = build("ts", {"a.ts": content, "b.ts": TOP + "1:a"})
+    assert (data["features"], data.counts) == ([[[1]]], {"files skipped: no rows": 1})

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from shardmill.errors import ShardmillError
 from shardmill.readers.source import LABEL, Source
-from shardmill.readers.tabular.cells import Cells, listed, names_among
+from shardmill.readers.tabular.cells import Cells, listed
 from shardmill.readers.tabular.features import (
     FEATURE,
     Channels,
@@ -22,7 +22,7 @@ from shardmill.readers.tabular.features import (
 )
 from shardmill.readers.tabular.files import TableFiles, read_tables
 from shardmill.readers.tabular.gaps import filled, without_missing_ends
-from shardmill.readers.tabular.labels import class_labels, targets
+from shardmill.readers.tabular.labels import is_labelled, stored_labels, targets
 from shardmill.readers.tabular.rows import Rows, with_kept_columns
 from shardmill.store.columns import Ragged
 
@@ -58,16 +58,19 @@ def read(path: Path, options: Options) -> Source:
 
 def _rows(path: Path, options: Options, source: Source) -> Iterator[Rows]:
     labels, keep = listed(options.label), listed(options.keep)
-    wanted = names_among(labels, keep, options.columns, options.ignore)
+    wanted = [*keep, *listed(options.columns), *listed(options.ignore)]
     channels, file, before = None, None, 0
-    for split, cells in read_tables(path, options, wanted, source.counts, numeric=True):
+    for split, cells in read_tables(path, options, wanted, labels, source.counts, numeric=True):
         if not channels:
             channels = Channels.of(cells, options, labels + keep)
             channels.report(source)
         values = channels.read(cells, labels + keep)
         columns: dict[str, Any] = {FEATURE: _features(values, cells, channels, options, source)}
-        if options.label is not None:
-            columns[LABEL] = (targets if options.regression else class_labels)(cells, options.label)
+        if options.label is not None and is_labelled(split, cells, labels):
+            if options.regression:
+                columns[LABEL] = targets(cells, options.label)
+            else:
+                columns[LABEL] = stored_labels(cells, labels[0], source)
         elif options.rows_per_class:
             before, file = before if cells.files[0] == file else 0, cells.files[0]
             columns[LABEL] = np.arange(before, before := before + len(cells))

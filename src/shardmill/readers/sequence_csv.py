@@ -11,11 +11,11 @@ from pydantic import Field
 from shardmill.errors import ShardmillError
 from shardmill.readers.classes import LabelCensus
 from shardmill.readers.source import LABEL, Source
-from shardmill.readers.splits import walk
+from shardmill.readers.splits import NamedSplits, walk
 from shardmill.readers.tabular.cells import Cells, file_names, listed
-from shardmill.readers.tabular.features import TIME, check_label, numeric_source
+from shardmill.readers.tabular.features import TIME, Column, Columns, check_label, numeric_source
 from shardmill.readers.tabular.folder import Lines, read_folder
-from shardmill.readers.tabular.labels import class_labels, count_labels, targets
+from shardmill.readers.tabular.labels import class_labels, count_labels, is_labelled, targets
 from shardmill.readers.tabular.patterns import Example, Pattern, examples
 from shardmill.readers.tabular.precision import of_one_type
 from shardmill.readers.tabular.rows import Rows, with_kept_columns
@@ -27,7 +27,7 @@ Range = tuple[Annotated[int, Field(ge=0)], Annotated[int, Field(ge=0)]]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options(Lines):
+class Options(Lines, NamedSplits):
     """A folder with a file for each sequence."""
 
     features: Patterns = "*.csv"
@@ -42,7 +42,7 @@ class Options(Lines):
     def __post_init__(self) -> None:
         pairs = self.patterns().values()
         features = next(iter(pairs))[0]
-        if any(other.fields != features.fields for other, _ in pairs):
+        if any({*other.fields, LABEL} != {*features.fields, LABEL} for other, _ in pairs):
             raise ShardmillError("The patterns of all splits must have the same {names}.")
         if self.range and (self.range[0] > self.range[1] or not all(x.numbered for x, _ in pairs)):
             raise ShardmillError("`range` is [first, last], and needs a `%d` in `features`.")
@@ -64,11 +64,14 @@ class Options(Lines):
             dict[str | None, str](x.items() if isinstance(x, dict) else [(None, x or "")])
             for x in (self.features, self.labels)
         )
-        if self.labels is not None and features.keys() != labels.keys():
+        if (
+            self.labels is not None
+            and not features.keys() & {None, "train"} <= labels.keys() <= features.keys()
+        ):
             raise ShardmillError("`features` and `labels` must have patterns for the same splits.")
         return {
-            split: (Pattern.of(text), None if self.labels is None else Pattern.of(labels[split]))
-            for split, text in features.items()
+            split: (Pattern.of(text), Pattern.of(labels[split]) if labels.get(split) else None)
+            for split, text in sorted(features.items(), key=lambda item: item[0] != "train")
         }
 
 
@@ -92,30 +95,35 @@ def _rows(path: Path, options: Options, source: Source) -> Iterator[Rows]:
     for rows in read_folder(root, found, options, source):
         span = np.arange(done, done := done + len(rows.cells))
         facts = {
-            name: file_names(example.fields[name] for example in found[span[0] : done])
+            name: file_names(example.fields.get(name, "") for example in found[span[0] : done])
             for name in found[0].fields
         }
         facts.pop("split", None)
         cells, label = replace(rows.cells, columns=facts), LABEL if LABEL in facts else None
-        rows = _with_facts(rows, cells, label, options.targets, census)
+        rows = _with_facts(rows, cells, label, [], options.targets, census)
         if table and side:
-            rows = _with_facts(rows, side.take(span), table.label, options.targets, census)
+            known = [table.key] if table.key in facts else []
+            rows = _with_facts(rows, side.take(span), table.label, known, options.targets, census)
         yield rows
     census.number(options.classes)
 
 
 def _with_facts(
-    rows: Rows, facts: Cells, label: str | list[str] | None, regression: bool, census: LabelCensus
+    rows: Rows,
+    facts: Cells,
+    label: Column | Columns | None,
+    known: list[Column],
+    regression: bool,
+    census: LabelCensus,
 ) -> Rows:
     """Add what file names or the side table say about each sequence."""
     columns, kept = dict(rows.columns), dict(rows.cells.columns)
-    if label is not None and regression:
-        columns[LABEL] = targets(facts, label)
-    elif label is not None:
-        columns[LABEL] = class_labels(facts, label)
-        count_labels(census, columns[LABEL], facts)
+    if label is not None and is_labelled(rows.split, facts, label):
+        columns[LABEL] = (targets if regression else class_labels)(facts, label)
+        if not regression:
+            count_labels(census, columns[LABEL], facts, rows.split)
     for name in facts.columns:
-        if name not in map(facts.name, listed(label)):
+        if name not in map(facts.name, listed(label) + known):
             kept[f"{name}_" if name in kept else name] = as_text(facts.columns[name])
     return replace(rows, columns=columns, cells=replace(rows.cells, columns=kept))
 
@@ -131,10 +139,12 @@ def _examples(path: Path, root: Path, options: Options, source: Source) -> list[
     found: list[Example] = []
     for split, (features, labels) in options.patterns().items():
         lone = "train" if path.is_file() else None
-        found += examples(root, names, features, labels, options.range, split or lone)
+        found += examples(
+            root, names, features, labels, options.range, split or lone, options.splits_from
+        )
     files = {example.file for example in found}
     if len(files) < len(found):
         raise ShardmillError(f"A file in {root} matches the patterns of two splits. Narrow them.")
     used = files.union(example.label_file for example in found if example.label_file)
     source.counts["files skipped: no pattern matches"] += len(names) - len(used)
-    return found
+    return sorted(found, key=lambda example: example.split != "train")

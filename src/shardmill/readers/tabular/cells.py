@@ -17,6 +17,10 @@ ColumnRef = int | str
 """A column's name, or its number from 0; -1 is the last."""
 
 
+class NoRowsError(ShardmillError):
+    """A file is empty, or is just a header."""
+
+
 @dataclass(frozen=True)
 class Cells:
     """Columns of a delimited file are text. Those of JSON and Parquet are `typed`."""
@@ -32,6 +36,8 @@ class Cells:
     """The decimal mark that the user gave."""
     likely_decimal: str | None = None
     """The decimal mark that the file's first rows show."""
+    metadata: pa.Schema | None = None
+    """The schema of a Parquet file, which may name the classes."""
 
     def __len__(self) -> int:
         return len(self.lines)

@@ -16,7 +16,15 @@ from pyarrow import csv
 from shardmill.errors import ShardmillError
 from shardmill.readers.arrow import from_arrow, to_arrow
 from shardmill.readers.tabular.cells import Cells, blank, flags, matches
-from shardmill.readers.tabular.layout import SAMPLE_ROWS, SPACES, Dialect, Layout, Top, find_layout
+from shardmill.readers.tabular.layout import (
+    SAMPLE_ROWS,
+    SPACES,
+    Dialect,
+    Layout,
+    Needs,
+    Top,
+    find_layout,
+)
 from shardmill.readers.tabular.lines import (
     BLOCK,
     MOST_ROW_CHARACTERS,
@@ -40,13 +48,12 @@ def read_delimited(
     path: Path,
     file: str,
     dialect: Dialect,
-    wanted: Sequence[str],
-    numeric: bool,
+    needs: Needs,
     counts: Counter[str],
 ) -> Iterator[Cells]:
     """The rows of one file, without the empty ones. `file` is its name in messages."""
-    with open_text(path, newline="") as stream:
-        top, start = read_top(stream, file, dialect, wanted, numeric)
+    with open_text(path, newline="", encoding=dialect.encoding) as stream:
+        top, start = read_top(stream, file, dialect, needs)
         counts[TITLE_ROWS] += top.titles
         line = dialect.skip_lines + top.lines + 1
         size = block_size(len(top.layout.names))
@@ -54,7 +61,7 @@ def read_delimited(
         while text := ahead + read_line(stream, file):
             text = tidy(_with_last_row(text, stream, top.layout, file), top.layout)
             if not (ahead := stream.read(size)):
-                text = without_total(text, top.layout, numeric, counts)
+                text = without_total(text, top.layout, needs.numeric, counts)
             cells, line = parse(text, top.layout, [file], np.array([0]), np.array([line]))
             empty = empty_rows(cells)
             counts[EMPTY_ROWS] += int(empty.sum())
@@ -64,9 +71,7 @@ def read_delimited(
             yield cells.take(np.flatnonzero(~empty)) if empty.any() else cells
 
 
-def read_top(
-    stream: TextIO, file: str, dialect: Dialect, wanted: Sequence[str], numeric: bool
-) -> tuple[Top, str]:
+def read_top(stream: TextIO, file: str, dialect: Dialect, needs: Needs) -> tuple[Top, str]:
     """A file's layout, and the rows that were read from `stream` to find it."""
     lines: list[str] = []
     size = 0
@@ -81,7 +86,12 @@ def read_top(
             break
         if len(lines) > SAMPLE_ROWS:
             break
-    top = find_layout(lines, file, dialect, wanted, numeric)
+    if lines and "\0" in lines[0][:4]:  # UTF-16 with no byte-order mark passes for UTF-8.
+        raise ShardmillError(
+            f"{file}, line 1 is not {dialect.encoding.upper()} text. Set `encoding` to the file's "
+            "own, such as `encoding: utf-16-le`."
+        )
+    top = find_layout(lines, file, dialect, needs)
     return top, "".join(lines[top.lines :])
 
 
@@ -89,7 +99,10 @@ def tidy(text: str, layout: Layout) -> str:
     """Rows with single separators, and a line end after the last."""
     if '"' not in text or layout.separator == SPACES:
         text = with_line_feeds(text)
-    if layout.separator == SPACES:
+    if layout.separator == SPACES and '"' in text and layout.quotes:
+        text = re.sub(r'(?m)((?<!\S)"[^"\n]*")|^[ \t]+|[ \t]+$|[ \t]+(?=[ \t])', r"\1", text)
+        text = text.replace("\t", " ")
+    elif layout.separator == SPACES:
         text = text.replace("\t", " ")
         while "  " in text:
             text = text.replace("  ", " ")

@@ -8,11 +8,13 @@ from pathlib import Path, PurePosixPath
 import pyarrow as pa
 
 from shardmill.errors import ShardmillError
-from shardmill.readers.splits import by_split, visible_files
-from shardmill.readers.tabular.cells import Cells
+from shardmill.readers.splits import NamedSplits, by_split, visible_files
+from shardmill.readers.tabular.cells import Cells, ColumnRef, NoRowsError, names_among
 from shardmill.readers.tabular.delimited import read_delimited
 from shardmill.readers.tabular.json_rows import read_json
-from shardmill.readers.tabular.layout import Dialect
+from shardmill.readers.tabular.labels import LabelColumns
+from shardmill.readers.tabular.layout import Dialect, Needs
+from shardmill.readers.tabular.numbers import holds_words
 from shardmill.readers.tabular.replay import one_ahead
 from shardmill.readers.tabular.typed import read_parquet
 from shardmill.readers.text_files import COMPRESSED_SUFFIXES
@@ -24,7 +26,7 @@ _NOT_DATA = ("readme", "license", "licence", "dataset_info", "dataset_infos", "d
 
 
 @dataclass(frozen=True, kw_only=True)
-class TableFiles(Dialect):
+class TableFiles(Dialect, NamedSplits):
     """Which files of the input are tables, and how they are written."""
 
     files: str | dict[str, str] | None = None
@@ -34,49 +36,90 @@ class TableFiles(Dialect):
 def read_tables(
     path: Path,
     options: TableFiles,
-    wanted: Sequence[str],
+    columns: Sequence[ColumnRef],
+    labels: Sequence[ColumnRef],
     counts: Counter[str],
     *,
     numeric: bool = False,
     only: bool = False,
 ) -> Iterator[tuple[str, Cells]]:
-    """(split, rows) for each table under `path`. With `only`, the `wanted` columns are enough."""
-    return one_ahead(
-        (split, cells)
-        for split, files in _table_files(path, options.files, counts).items()
-        for file in files
-        for cells in read_cells(file, relative(file, path), options, wanted, counts, numeric, only)
-    )
+    """(split, rows) for each table under `path`, with train first. Empty files are skipped.
+
+    The reader asks for `columns` and `labels`; with `only`, these are enough. Outside train, a
+    file that lacks the `labels` gets them as nulls.
+    """
+    names = names_among(columns, labels)
+    only = only and len(names) == len(columns) + len(labels)
+    needs = Needs(names, numeric=numeric, by_number=not names, only=only)
+
+    def tables() -> Iterator[tuple[str, Cells]]:
+        splits, found, faults = _table_files(path, options, counts), False, []
+        train: LabelColumns | None = None
+        for split in sorted(splits, key=lambda split: split != "train"):
+            lacking = None if split == "train" else train
+            asked = replace(needs, optional=lacking.labels) if lacking else needs
+            for file in splits[split]:
+                try:
+                    for cells in _read(file, relative(file, path), options, asked, counts):
+                        if split == "train" and not train:
+                            train = LabelColumns.of(cells, labels)
+                        found = True
+                        yield split, lacking.completed(cells) if lacking else cells
+                except NoRowsError as fault:
+                    counts["files skipped: no rows"] += 1
+                    faults.append(fault)
+        if not found:
+            raise faults[0]
+
+    return one_ahead(tables())
 
 
 def read_cells(
     path: Path,
     file: str,
     dialect: Dialect,
-    wanted: Sequence[str],
+    wanted: Sequence[ColumnRef],
     counts: Counter[str],
-    numeric: bool = False,
     only: bool = False,
 ) -> Iterator[Cells]:
     """The rows of one table, which has some. `file` is its name in messages and `source_file`."""
+    names = names_among(wanted)
+    needs = Needs(names, by_number=bool(wanted) and not names, only=only)
+    return _read(path, file, dialect, needs, counts)
+
+
+def _read(
+    path: Path, file: str, dialect: Dialect, needs: Needs, counts: Counter[str]
+) -> Iterator[Cells]:
+    if path.is_file() and not path.stat().st_size:
+        raise NoRowsError(f"{file} is empty. Remove it, or give it its rows.")
     if (suffix := format_suffix(path.name)) in _PARQUET:
-        blocks = read_parquet(path, file, wanted if only else None)
+        blocks = read_parquet(path, file, needs.names if needs.only else None)
     elif suffix in _JSON:
-        blocks = read_json(path, file, wanted, only)
+        blocks = read_json(path, file, needs.names, needs.only, dialect.encoding)
     elif suffix in (".xlsx", ".xls", ".ods", ".zip", ".xz"):
         raise ShardmillError(f"{file} cannot be read as it is. Save or unpack it as CSV.")
     else:
-        blocks = read_delimited(path, file, dialect, wanted, numeric, counts)
+        blocks = read_delimited(path, file, dialect, needs, counts)
     rows = 0
     for cells in blocks:
         if rows and cells.typed:  # Sparse JSON may lack a key for a whole block.
-            absent = {name: pa.nulls(len(cells)) for name in wanted if not cells.has(name)}
+            absent = {name: pa.nulls(len(cells)) for name in needs.names if not cells.has(name)}
             cells = replace(cells, columns=cells.columns | absent)
+        if not rows and needs.numeric and _is_just_a_header(cells):
+            continue
         rows += len(cells)
         if len(cells):
             yield replace(cells, decimal=dialect.decimal)
     if not rows:
-        raise ShardmillError(f"{file} has no rows. Remove it, or give it its rows.")
+        raise NoRowsError(f"{file} has no rows. Remove it, or give it its rows.")
+
+
+def _is_just_a_header(cells: Cells) -> bool:
+    """With no numbers below it, the header of a table of numbers is taken for a row."""
+    return (
+        len(cells) == 1 and "0" in cells.columns and all(map(holds_words, cells.columns.values()))
+    )
 
 
 def relative(file: Path, root: Path) -> str:
@@ -91,10 +134,8 @@ def format_suffix(name: str) -> str:
     return path.with_suffix("").suffix if path.suffix in COMPRESSED_SUFFIXES else path.suffix
 
 
-def _table_files(
-    path: Path, patterns: str | dict[str, str] | None, counts: Counter[str]
-) -> dict[str, list[Path]]:
-    files = visible_files(path)
+def _table_files(path: Path, options: TableFiles, counts: Counter[str]) -> dict[str, list[Path]]:
+    files, patterns = visible_files(path), options.files
 
     def matching(pattern: str) -> list[Path]:
         found = [x for x in files if pattern and PurePosixPath(relative(x, path)).match(pattern)]
@@ -109,12 +150,14 @@ def _table_files(
                 raise ShardmillError(f"{file} matches the patterns of two splits. Check `files`.")
         return splits
     if patterns is not None or path.is_file():
-        return by_split(path, files if patterns is None else matching(patterns))
+        return by_split(
+            path, files if patterns is None else matching(patterns), options.splits_from
+        )
     data = [file for file in files if file.name.partition(".")[0].lower() not in _NOT_DATA]
     for suffixes in (_TABLES, _LOOSE):
         if tables := [file for file in data if format_suffix(file.name) in suffixes]:
             counts["files skipped: not tables"] += len(data) - len(tables)
-            return by_split(path, tables)
+            return by_split(path, tables, options.splits_from)
     raise ShardmillError(
         f"{path} holds no CSV, TSV, JSON or Parquet file. Check `input`, or name them in `files`."
     )

@@ -15,6 +15,9 @@ _UNIT = re.compile(
 )
 
 
+USUAL_NAME = re.compile(r"(?i)labels?|class(es)?|targets?|category|text|sentence\d?|id")
+
+
 class Row(NamedTuple):
     """A row that holds something, and the lines that it takes, from 0."""
 
@@ -107,6 +110,22 @@ def above_numbers(
             '`delimiter: ";"` for the first, or `skip_lines` for the second.'
         )
     return None, first
+
+
+def above_text(rows: Sequence[Row], width: int, file: str, skipped: int) -> tuple[int | None, int]:
+    """The same for a file of text. Where no column holds numbers, a header looks like a row."""
+    top = first_full(rows, width)
+    lower = [row.cells for row in rows[max(top + 1, len(rows) // 2) :] if len(row.cells) == width]
+    numeric = [at for at in range(width) if lower and all(is_number(cells[at]) for cells in lower)]
+    tops = [cell for at, cell in enumerate(rows[top].cells) if at in numeric or not lower]
+    if any(map(is_number, tops)):
+        return None, 0
+    if (numeric and any(tops)) or all(map(USUAL_NAME.fullmatch, rows[top].cells)):
+        return top, top + 1
+    raise ShardmillError(
+        f"{file}, line {skipped + rows[top].start + 1} may be a header or data. Set "
+        "`header: true` or `header: false`."
+    )
 
 
 def _numeric_columns(rows: Sequence[Row], width: int) -> set[int]:

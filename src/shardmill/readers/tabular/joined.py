@@ -17,7 +17,7 @@ from shardmill.errors import ShardmillError
 from shardmill.readers.source import MOST_ROW_BYTES
 from shardmill.readers.tabular import delimited
 from shardmill.readers.tabular.cells import Cells
-from shardmill.readers.tabular.layout import NO_SEPARATOR, Dialect, Layout, Top
+from shardmill.readers.tabular.layout import NO_SEPARATOR, Dialect, Layout, Needs, Top
 from shardmill.readers.tabular.lines import with_line_feeds
 from shardmill.readers.text_files import COMPRESSED_SUFFIXES, open_text
 
@@ -30,7 +30,7 @@ File = tuple[str, str]
 @dataclass(frozen=True)
 class JoinedReader:
     dialect: Dialect
-    wanted: Sequence[str]
+    needs: Needs
     empty_steps: Literal["error", "keep", "skip"]
     """What to do with empty rows that may be time steps. Other empty rows are skipped."""
 
@@ -82,7 +82,7 @@ class JoinedReader:
                     top = None
             if not top:
                 stream = io.StringIO(text)
-                top, _ = delimited.read_top(stream, file, self.dialect, self.wanted, True)
+                top, _ = delimited.read_top(stream, file, self.dialect, self.needs)
                 *above, body = text.split("\n", skipped + top.lines)
                 traits = _traits(body, top.layout)
             if top.titles:
@@ -107,11 +107,11 @@ def offsets_of(cells: Cells) -> np.ndarray:
     return cells.owners.searchsorted(np.arange(len(cells.files) + 1, dtype=np.int32))
 
 
-def whole_text(path: str) -> str:
+def whole_text(path: str, encoding: str) -> str:
     """A whole file, in which every line ends with a line feed."""
-    text = None if path.endswith(COMPRESSED_SUFFIXES) else _small_text(path)
+    text = None if path.endswith(COMPRESSED_SUFFIXES) else _small_text(path, encoding)
     if text is None:
-        with open_text(Path(path), newline="") as stream:
+        with open_text(Path(path), newline="", encoding=encoding) as stream:
             text = stream.read(MOST_ROW_BYTES + 1)
         if len(text) > MOST_ROW_BYTES:
             raise ShardmillError(
@@ -120,7 +120,7 @@ def whole_text(path: str) -> str:
     return with_line_feeds(text)
 
 
-def _small_text(path: str) -> str | None:
+def _small_text(path: str, encoding: str) -> str | None:
     """Opening a text stream costs more than parsing a small file. None leaves it to a stream."""
     try:
         descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
@@ -129,7 +129,7 @@ def _small_text(path: str) -> str | None:
             whole = not os.read(descriptor, 1)
         finally:
             os.close(descriptor)
-        return data.decode().removeprefix("\ufeff") if whole else None
+        return data.decode(encoding).removeprefix("\ufeff") if whole else None
     except (OSError, UnicodeError):
         return None
 

@@ -26,13 +26,15 @@ _BETWEEN = re.compile(r"[\s,]*")
 _DECODER = json.JSONDecoder()
 
 
-def read_json(path: Path, file: str, wanted: Sequence[str], just: bool) -> Iterator[Cells]:
+def read_json(
+    path: Path, file: str, wanted: Sequence[str], just: bool, encoding: str
+) -> Iterator[Cells]:
     """Objects one after another or in an array, or a `.json` file's one object that holds a table.
 
     With `just`, keys that are not `wanted` may be left out.
     """
     only = wanted if just else None
-    with open_text(path) as stream:
+    with open_text(path, encoding=encoding) as stream:
         text = stream.read(BLOCK)
         opening = _ARRAY.match(text)
         if (lone := _is_one_object(text, file)) and not opening:

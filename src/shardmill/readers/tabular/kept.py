@@ -21,11 +21,35 @@ _ID = (
 )
 
 
+MOST_SPELLINGS = 100_000
+
+
 @dataclass
 class _Seen:
     name: str
     types: set[pa.DataType] = field(default_factory=set)
     filled: int = 0
+    spellings: np.ndarray = field(default_factory=lambda: np.empty(0, complex))
+    """Each number with, as its imaginary part, how many decimals it was written with."""
+    many: bool = False
+    """Whether there were too many to remember, so that `spellings` holds just the decimals."""
+    padded: bool = False
+
+    def spell(self, text: pa.Array, numbers: pa.Array) -> None:
+        """Turn to text if two spellings, such as 1.1 and 1.10, would become one number."""
+        given = pc.utf8_trim_whitespace(text.filter(numbers.is_valid()))
+        different = pc.unique(given)
+        values = np.asarray(from_arrow(numbers.drop_null().take(pc.index_in(different, given))))
+        # pandas writes 7 as 7.0 in a file that has a gap in the column.
+        fractions = pc.replace_substring_regex(different, r"^[^.,]*[.,]0$|^.*[.,]|^[^.,]*$", "")
+        self.padded |= bool(flags(pc.ends_with(fractions, "0")).any())
+        spelled = values + 1j * np.asarray(from_arrow(pc.binary_length(fractions)))
+        self.many |= len(self.spellings) + len(spelled) > MOST_SPELLINGS
+        spelled = np.concatenate([self.spellings, spelled])
+        self.spellings = np.unique(1j * spelled.imag if self.many else spelled)
+        merges = (np.diff(self.spellings.real) == 0).any() and (self.padded or not self.many)
+        if merges or len(np.unique(values)) < len(values):
+            self.types.add(pa.string())
 
 
 class KeptColumns:
@@ -50,6 +74,8 @@ class KeptColumns:
                 array = _narrowed(cells, name)
                 if array.null_count < len(array):
                     seen.types.add(array.type)
+                if is_text(cells.columns[name].type) and holds_numbers(array.type):
+                    seen.spell(cells.columns[name], array)
                 seen.filled += len(array) - array.null_count
 
     def convert(self, cells: Cells) -> dict[str, pa.Array]:

@@ -1,7 +1,7 @@
 """Class labels and regression targets from a table's cells."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -11,7 +11,8 @@ import pyarrow.compute as pc
 from shardmill.errors import ShardmillError
 from shardmill.readers.arrow import from_arrow, is_ragged, record_batch, to_arrow
 from shardmill.readers.classes import LabelCensus, canonical
-from shardmill.readers.source import LABEL
+from shardmill.readers.parquet_classes import class_names, named_labels
+from shardmill.readers.source import LABEL, Source
 from shardmill.readers.tabular.cells import (
     Cells,
     ColumnRef,
@@ -27,6 +28,51 @@ from shardmill.readers.tabular.typed import as_text, single
 from shardmill.store.columns import Ragged
 
 LabelPer = Literal["step", "sequence", "last"]
+
+_NO_LABEL = r"(?i)\s*(\?|nan|\[\])?\s*"
+
+
+@dataclass(frozen=True)
+class LabelColumns:
+    """Where the train split has its labels, to tell whether a file of another split lacks them."""
+
+    columns: list[str]
+    labels: list[str]
+    by_name: bool
+
+    @classmethod
+    def of(cls, cells: Cells, labels: Sequence[ColumnRef]) -> "LabelColumns":
+        by_name = all(isinstance(label, str) for label in labels)
+        return cls(list(cells.columns), list(map(cells.name, labels)), by_name)
+
+    def completed(self, cells: Cells) -> Cells:
+        """Cells that lack the labels get nulls in their place, so columns keep their numbers."""
+        names, arrays = list(cells.columns), list(cells.columns.values())
+        narrower = len(names) == len(self.columns) - len(self.labels)
+        numbered = not self.by_name and names == [str(at) for at in range(len(names))]
+        named = (self.by_name or narrower) and not any(map(cells.has, self.labels))
+        if not (narrower if numbered else named):
+            return cells
+        for at, label in sorted((self.columns.index(label), label) for label in self.labels):
+            names.insert(at, label)
+            arrays.insert(at, pa.nulls(len(cells), pa.string()))
+        names = self.columns if numbered else names
+        return replace(cells, columns=dict(zip(names, arrays, strict=True)))
+
+
+def is_labelled(split: str, cells: Cells, columns: ColumnRef | Sequence[ColumnRef] | None) -> bool:
+    """Whether rows must have labels. Outside train, they may be blank, `?` or NaN throughout."""
+    if split == "train":
+        return columns is not None
+    tops = (cells[column][:stop] for stop in (1, len(cells)) for column in listed(columns))
+    return not all(matches(as_text(top).fill_null(""), _NO_LABEL).all() for top in tops)
+
+
+def stored_labels(cells: Cells, column: ColumnRef, source: Source) -> pa.Array:
+    """`class_labels`, with the names that a Parquet file gives its classes."""
+    if cells.metadata and (names := class_names(cells.metadata, cells.name(column))):
+        return named_labels(source, names, single(cells, column, "labels"), cells.files[0])
+    return class_labels(cells, column)
 
 
 def class_labels(cells: Cells, column: ColumnRef | Sequence[ColumnRef]) -> pa.Array:
@@ -104,9 +150,11 @@ def _same_ids(labels: pa.Array) -> np.ndarray:
     return np.array([ids.setdefault(canonical(x), len(ids)) for x in spellings.to_pylist()])[codes]
 
 
-def count_labels(census: LabelCensus, labels: pa.Array, cells: Cells) -> None:
+def count_labels(census: LabelCensus, labels: pa.Array, cells: Cells, split: str) -> None:
     """Add each different label with its own line. The stage knows only its sequence's first."""
     flat = labels.flatten() if is_ragged(labels.type) else labels
     firsts = np.asarray(from_arrow(pc.index_in(pc.unique(flat), flat)))
+    if split != "train":  # Only the stage can tell whether -1 means that there is no label.
+        firsts = firsts[np.array([canonical(flat[at].as_py()) != -1 for at in firsts], bool)]
     places = replace(cells, columns={LABEL: flat}).take(firsts)
     census.add(record_batch(places.columns | places.sources()), LABEL, "", 0)

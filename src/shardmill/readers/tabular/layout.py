@@ -11,9 +11,10 @@ from typing import Annotated, Literal, NamedTuple
 from pydantic import Field, StrictBool
 
 from shardmill.errors import ShardmillError
-from shardmill.readers.tabular.cells import folded
-from shardmill.readers.tabular.header import Row, above_numbers, first_full, has_units
+from shardmill.readers.tabular.cells import NoRowsError, folded
+from shardmill.readers.tabular.header import Row, above_numbers, above_text, first_full, has_units
 from shardmill.readers.tabular.numbers import decimal_shown, is_missing, is_number
+from shardmill.readers.text_files import Encoded
 
 MOST_COLUMNS = 100_000
 SAMPLE_ROWS = 120
@@ -26,7 +27,7 @@ _SEPARATORS = "\t;|,"  # The comma is last, because it may be a decimal mark amo
 
 
 @dataclass(frozen=True, kw_only=True)
-class Dialect:
+class Dialect(Encoded):
     """How a delimited file is written. What is left out is found from the file."""
 
     delimiter: Annotated[str, Field(pattern=r"^(\\t|[\t !#-~])$")] | None = None
@@ -61,6 +62,27 @@ class Layout:
         return self.names[0] == "0"
 
 
+@dataclass(frozen=True)
+class Needs:
+    """What a reader looks for in a file."""
+
+    names: Sequence[str] = ()
+    """The columns that it asks for by name."""
+    optional: Sequence[str] = ()
+    """The label columns, where the file may lack them."""
+    numeric: bool = False
+    """Whether the table is mostly numbers."""
+    by_number: bool = False
+    """Whether it asks for columns by number alone, so that a table of text may have no header."""
+    only: bool = False
+    """Whether other columns than `names` may be left out."""
+
+    @property
+    def required(self) -> list[str]:
+        optional = set(map(folded, self.optional))
+        return [name for name in self.names if folded(name) not in optional]
+
+
 class Top(NamedTuple):
     """What comes before a file's rows."""
 
@@ -72,27 +94,28 @@ class Top(NamedTuple):
     """The line on which the header starts; 0 without one."""
 
 
-def find_layout(
-    lines: Sequence[str], file: str, dialect: Dialect, wanted: Sequence[str], numeric: bool
-) -> Top:
+def find_layout(lines: Sequence[str], file: str, dialect: Dialect, needs: Needs) -> Top:
     """The layout that a file's first lines, after `skip_lines`, show.
 
     A row with all the `wanted` names is the header. Failing that, a `numeric` file has a header if
     words stand above its numbers, and any other file starts with one.
     """
+    wanted, numeric = needs.names, needs.numeric
     separators = dialect.delimiter.replace("\\t", "\t") if dialect.delimiter else ""
     if declared := re.fullmatch(r'"?sep=([\t;|,:])"?\W*', "".join(lines[:1]), re.IGNORECASE):
         separators, lines = separators or declared[1], ["", *lines[1:]]
     readings = {mark: _read(lines, mark, dialect.quotes) for mark in separators or _SEPARATORS}
     if not separators:
-        if numeric and _parted_by_spaces(lines):
-            readings = {SPACES: _read(lines, SPACES, dialect.quotes)}
+        if _parted_by_spaces(lines, numeric):
+            readings = {SPACES: _read(lines, SPACES, dialect.quotes)} | readings
         readings[NO_SEPARATOR] = _read(lines, NO_SEPARATOR, dialect.quotes)
     header_rows = 0 if dialect.names and dialect.header is None else dialect.header
     separator, header = _choose(readings, [] if header_rows == 0 else wanted)
+    if header is None and header_rows != 0 and needs.optional:
+        separator, header = _choose(readings, needs.required)
     rows, quotes = readings[separator]
     if not rows:
-        raise ShardmillError(f"{file} is empty. Remove it, or give it its rows.")
+        raise NoRowsError(f"{file} is empty. Remove it, or give it its rows.")
     if max(len(row.cells) for row in rows) > MOST_COLUMNS:
         raise ShardmillError(f"{file} has over {MOST_COLUMNS:,} columns. Check `delimiter`.")
     width = _usual_width(rows[header or 0 :])
@@ -101,6 +124,8 @@ def find_layout(
         if numeric and header_rows is None:
             by_comma = separator == "," and not separators
             header, first = above_numbers(rows, width, file, dialect.skip_lines, by_comma)
+        elif needs.by_number and header_rows is None:
+            header, first = above_text(rows, width, file, dialect.skip_lines)
         else:
             header = first_full(rows, width)
     if header is not None:
@@ -115,6 +140,9 @@ def find_layout(
     if header is None and first:  # Empty rows below a title are no rows of data.
         top = rows[first].start
     given = dialect.names or (None if header is None else rows[header].cells)
+    if dialect.names and width < len(dialect.names):
+        optional = set(map(folded, needs.optional))
+        given = [name for name in dialect.names if folded(name) not in optional]
     body = [row.cells for row in rows[first:]]
     model = rows[min(first, len(rows) - 1) if header is None else header].cells
     layout = Layout(
@@ -199,11 +227,20 @@ def _choose(
     return (widest if _usual_width(readings[widest][0]) > 1 else list(readings)[-1]), None
 
 
-def _parted_by_spaces(lines: Sequence[str]) -> bool:
+def _parted_by_spaces(lines: Sequence[str], numeric: bool) -> bool:
+    """Whether spaces part the fields, and are not just the gaps between the words of one."""
     last = next((line.strip() for line in reversed(lines) if line.strip()), "")
-    words = re.split(" +", last)
-    numbers = sum(is_number(word) or is_missing(word) for word in words)
-    return numbers >= max(2, len(words) - 1) and not re.search(r"[\t;|]|, ", last)
+    last = re.sub(r'(?<!\S)"[^"]*"(?!\S)', "text", last)
+    words = [word for word in last.split() if not is_number(word) and not is_missing(word)]
+    numbers = len(last.split()) - len(words)
+    if re.search("[,;|]", "".join(words)):
+        return False
+    if "\t" in last and not re.search(r"\d\.?  +-?\.?\d", last):
+        return False
+    if numeric and numbers >= 2 and len(words) <= 1:
+        return True
+    enough = numbers >= 1 if "  " in last else numeric and numbers >= 2
+    return enough and _evenness(_rows(lines, SPACES, True)) > 0.9
 
 
 def _is_padded(lines: Sequence[str], rows: Sequence[Row], model: list[str], mark: str) -> bool:

@@ -27,7 +27,8 @@ _WRITTEN = {
 }
 _LOOSE = re.compile(rf"[+\-−]?(?:\d[\d.,'\u00a0\u202f]*(?<!,)|[.,]\d+|[iI]nf){_EXPONENT}")
 _QUANTITY = re.compile(
-    rf"(?i)(?!\d\d?\.\d\d?\.\d+$)[^\w#]{{0,2}}\d[\d.,'\s]*+{_EXPONENT}\D{{0,4}}|true|false|[+-]?inf"
+    rf"(?i)(?!\d\d?\.\d\d?\.\d+$|\d+(?:st|nd|rd|th)$)"
+    rf"[^\w#]{{0,2}}\d[\d.,'\s]*+{_EXPONENT}\D{{0,4}}|true|false|[+-]?inf"
 )
 _MISSING = re.compile(MISSING)
 _SHOWS = {
@@ -56,13 +57,18 @@ def is_missing(cell: str) -> bool:
 
 
 def holds_words(array: pa.Array) -> bool:
-    """Whether a column starts with text and nothing like a number, not even `$5` or `12 kg`."""
+    """Whether a column starts with words, and not with numbers that have a slip or a unit.
+
+    `3M` beside `Ford` is a word. `$5` or `12 kg` throughout, or `oops` among numbers, is not.
+    """
     if not is_text(array.type):
         return bool(pa.types.is_nested(array.type))
-    if len(array) and _QUANTITY.fullmatch(array[0].as_py() or ""):
+    with suppress(pa.ArrowInvalid):
+        _floats(array[:200])
         return False
-    cells = [cell.strip() for cell in array[:200].to_pylist() if cell]
-    return not all(map(is_missing, cells)) and not any(map(_QUANTITY.fullmatch, cells))
+    cells = [x.strip() for x in array[:200].to_pylist() if x and not is_missing(x.strip())]
+    words = sum(not _QUANTITY.fullmatch(cell) for cell in cells)
+    return 2 * words > len(cells) or (words > 0 and not any(map(is_number, cells)))
 
 
 def decimal_shown(cells: Iterable[str]) -> str | None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from shardmill.errors import ShardmillError
-from shardmill.readers.splits import SPLIT_WORDS, by_split
+from shardmill.readers.splits import SPLIT_WORDS, SplitsFrom, by_split, split_named
 
 _PART = re.compile(r"(%(?:0[1-9])?d|\{[^\W\d]\w*\}|\*\*/|\*|\?)")
 _WILDCARDS = {"**/": "((?:[^/]*/)*)", "*": "([^/]*)", "?": "([^/])"}
@@ -73,6 +73,7 @@ def examples(
     labels: Pattern | None,
     numbers: Sequence[int] | None,
     split: str | None,
+    splits_from: SplitsFrom,
 ) -> list[Example]:
     """The sequences among the files `names`, by split and then in natural order.
 
@@ -80,8 +81,17 @@ def examples(
     """
     found = _matches(root, names, features, labels, numbers)
     paired = _matches(root, names, labels, features, numbers) if labels else {}
+    keys = sorted(found, key=lambda key: _DIGITS.sub(_padded, found[key].string))
+    splits = (
+        [split] * len(keys)
+        if split
+        else _splits(root, [found[x] for x in keys], features, splits_from)
+    )
     if labels:
-        for these, those, pattern in ((found, paired, labels), (paired, found, features)):
+        split_of = dict(zip(keys, splits, strict=True))
+        labelled = {"train", *map(split_of.get, paired)}
+        unpaired = {x: found[x] for x in found.keys() - paired.keys() if split_of[x] in labelled}
+        for these, those, pattern in ((unpaired, paired, labels), (paired, found, features)):
             for key in sorted(these.keys() - those.keys(), key=lambda key: these[key].string)[:1]:
                 raise ShardmillError(
                     f"{pattern.name_like(these[key])} is missing from {root}: it pairs with "
@@ -92,20 +102,30 @@ def examples(
         for absent in (n for n in range(numbers[0], numbers[1] + 1) if n not in present):
             name = re.sub(r"%\d*d", lambda part: part[0] % absent, features.text)  # noqa: B023
             raise ShardmillError(f"{name} is missing from {root}. Add it, or change `range`.")
-    keys = sorted(found, key=lambda key: _DIGITS.sub(_padded, found[key].string))
-    splits = [split] * len(keys) if split else _splits(root, [found[x] for x in keys], features)
     numbered = features.numbered
     rows = [
         Example(
             split,
             found[key].string,
-            paired[key].string if labels else None,
+            paired[key].string if key in paired else None,
             int(found[key][_NUMBER]) if numbered else None,
-            {name: found[key][name] for name in features.fields},
+            {name: _field(found[key], name, split) for name in features.fields},
         )
         for key, split in zip(keys, splits, strict=True)
     ]
     return sorted(rows, key=lambda row: row.split)
+
+
+def _field(match: re.Match[str], name: str, split: str) -> str:
+    """`test/1.csv` beside `train/walk/1.csv` has no label."""
+    unlabelled = name == "label" and split != "train" and _split_as_label(match) == split
+    return "" if unlabelled else match[name]
+
+
+def _split_as_label(match: re.Match[str]) -> str | None:
+    """The split whose folder `{label}` took, if the rest of the path names none."""
+    rest = f"{match.string[: match.start('label')]}_{match.string[match.end('label') :]}"
+    return None if split_named(rest) else SPLIT_WORDS.get(match["label"].lower())
 
 
 def _regex(part: str) -> str:
@@ -151,7 +171,9 @@ def _matches(
     return found
 
 
-def _splits(root: Path, found: Sequence[re.Match[str]], pattern: Pattern) -> list[str]:
+def _splits(
+    root: Path, found: Sequence[re.Match[str]], pattern: Pattern, splits_from: SplitsFrom
+) -> list[str]:
     """`by_split` is asked once for each kind of name. A label such as `valid` names no split."""
     kinds = []
     for match in found:
@@ -160,11 +182,17 @@ def _splits(root: Path, found: Sequence[re.Match[str]], pattern: Pattern) -> lis
             if field != "split":
                 name = f"{name[: match.start(field)]}_{name[match.end(field) :]}"
         kinds.append(_DIGITS.sub("0", name) if _SPLIT_WORD.search(name) else "")
+    if "label" in pattern.fields and any(kinds):
+        kinds = [kind or _split_as_label(x) or "" for kind, x in zip(kinds, found, strict=True)]
     firsts = dict(zip(reversed(kinds), (match.string for match in reversed(found)), strict=True))
     if len(firsts) == 1 and "" in firsts:
         return ["train"] * len(found)
     paths = {root / (kind or first): kind for kind, first in firsts.items()}
     if "" in firsts and _SPLIT_WORD.search(firsts[""]):
         paths = {(path if kind else root / "_"): kind for path, kind in paths.items()}
-    split_of = {paths[x]: split for split, group in by_split(root, paths).items() for x in group}
+    split_of = {
+        paths[x]: split
+        for split, group in by_split(root, paths, splits_from).items()
+        for x in group
+    }
     return [split_of[kind] for kind in kinds]

@@ -33,7 +33,7 @@ def narrowed(
 
     def surveyed() -> Iterator[tuple[str, pa.RecordBatch]]:
         for split, batch in batches:
-            for name in names:
+            for name in set(names) & set(batch.schema.names):
                 found = _extremes(batch[name])
                 extremes[name] = np.fmax(extremes.get(name, found), found)
             yield split, batch
@@ -43,7 +43,7 @@ def narrowed(
     else:
         stream = batches
     for split, batch in stream:
-        for name in names:
+        for name in set(names) & set(batch.schema.names):
             if blurred := _blurred(extremes[name]) if precision == "auto" else 0:
                 counts[f"channels of {name} that need float64"] = blurred
             elif precision != "float64":

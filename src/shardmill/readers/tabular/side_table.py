@@ -3,13 +3,14 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from shardmill.errors import ShardmillError
-from shardmill.readers.tabular.cells import Cells, folded, names_among
+from shardmill.readers.tabular.cells import Cells, folded, listed
+from shardmill.readers.tabular.features import Column, Columns
 from shardmill.readers.tabular.files import read_cells
 from shardmill.readers.tabular.layout import Dialect
 from shardmill.readers.tabular.patterns import Example
@@ -23,9 +24,9 @@ class SideTable(Dialect):
 
     file: str
     """The table's path within the input."""
-    key: str
+    key: Column
     """The column with a file's path, name, stem or number; or the value of `{key}` in its name."""
-    label: str | list[str] | None = None
+    label: Column | Columns | None = None
     """The column with the sequence's label."""
 
 
@@ -33,48 +34,56 @@ def rows_for(
     examples: Sequence[Example], root: Path, table: SideTable, counts: Counter[str]
 ) -> Cells:
     """The table's row for each example."""
-    wanted = names_among(table.key, table.label)
+    wanted = listed(table.key) + listed(table.label)
     cells = concatenated(list(read_cells(root / table.file, table.file, table, wanted, counts)))
     rows: dict[str, int] = {}
     for row, text in enumerate(as_text(cells[table.key]).to_pylist()):
-        if rows.setdefault(_key(text or ""), row) != row:
+        if (first := rows.setdefault(_key(text or ""), row)) != row:
             raise ShardmillError(
-                f"{cells.place(row)} repeats the key {text!r} of line "
-                f"{cells.lines[rows[_key(text or '')]]}. Keep one of the two rows."
+                f"{cells.place(row)} repeats the key {text!r} of line {cells.lines[first]}. Keep "
+                "one of the two rows."
             )
+    by_number = {_number(key): row for key, row in rows.items()}
+    if len(by_number) < len(rows):  # The table tells 007 from 7.
+        by_number = {}
     picks = np.empty(len(examples), np.int64)
     for at, example in enumerate(examples):
         keys = _keys(example, table.key)
-        found = next((rows[key] for key in map(_key, keys) if key in rows), None)
-        if found is None:
+        fits = (rows.get(key, by_number.get(_number(key))) for key in map(_key, keys))
+        found = next((row for row in fits if row is not None), None)
+        if found is None and (example.split == "train" or table.label is None):
             raise ShardmillError(
                 f"{table.file} has no row for {example.file}: column {table.key!r} should hold "
                 f"{' or '.join(map(repr, dict.fromkeys(keys)))}. Add the row, or remove the file."
             )
-        picks[at] = found
+        picks[at] = len(cells) + at if found is None else found
     if not _is_field(examples[0], table.key):
         _refuse_shared(examples, picks, cells)
-    counts["side table rows that match no file"] += len(cells) - len(np.unique(picks))
-    picked = cells.take(picks)
-    key = cells.name(table.key)
-    if _is_field(examples[0], table.key):
-        picked = replace(picked, columns={x: a for x, a in picked.columns.items() if x != key})
-    return picked
+    absent = picks >= len(cells)
+    counts["side table rows that match no file"] += len(cells) - len(np.unique(picks[~absent]))
+    if absent.any():  # A split with no labels need not be in the table.
+        files = [example.file for example in examples]
+        firsts = np.ones(len(files), np.int64)
+        cells = concatenated([cells, Cells({}, files, np.arange(len(files)), firsts)])
+    return cells.take(picks)
 
 
-def _is_field(example: Example, key: str) -> bool:
+def _is_field(example: Example, key: Column) -> bool:
     return key in example.fields
 
 
 def _key(text: str) -> str:
-    """A spreadsheet drops the zeros of 007, pandas writes 7.0, and Windows has `\\` in paths."""
-    key = folded(text).replace("\\", "/").removeprefix("./")
+    return folded(text).replace("\\", "/").removeprefix("./")
+
+
+def _number(key: str) -> str:
+    """A spreadsheet drops the zeros of 007, and pandas writes 7.0."""
     return re.sub(r"^0*(\d+)(?:\.0+)?$", r"\1", key)
 
 
-def _keys(example: Example, key: str) -> list[str]:
+def _keys(example: Example, key: Column) -> list[str]:
     if _is_field(example, key):
-        return [example.fields[key]]
+        return [example.fields[str(key)]]
     name = example.file.rpartition("/")[2]
     stems = [example.file.rpartition(".")[0] or name, name, name.rpartition(".")[0] or name]
     return [example.file, *stems, *([] if example.number is None else [str(example.number)])]

@@ -1,6 +1,5 @@
 """Labels on the lines of a sequence's own file or of a paired one, and how they align."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -14,14 +13,14 @@ from shardmill.readers.arrow import is_ragged, list_lengths
 from shardmill.readers.source import LABEL
 from shardmill.readers.tabular.cells import Cells, folded, listed, names_among
 from shardmill.readers.tabular.features import FEATURE, Column, Columns
+from shardmill.readers.tabular.header import USUAL_NAME
 from shardmill.readers.tabular.joined import File, JoinedReader, offsets_of
-from shardmill.readers.tabular.labels import LabelPer, sequence_labels
+from shardmill.readers.tabular.labels import LabelPer, is_labelled, sequence_labels
+from shardmill.readers.tabular.layout import Needs
 from shardmill.readers.tabular.numbers import holds_words
 from shardmill.readers.tabular.rows import Rows
 from shardmill.readers.tabular.steps import Steps
 from shardmill.store.columns import LABEL_FILE
-
-_USUAL_HEADER = re.compile(r"(?i)labels?|class(es)?|targets?|category")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,7 +76,7 @@ class StepLabels:
         return list(names) if len(names) > 1 else names[0] if names else self._options.label_column
 
     def read(
-        self, cells: Cells, files: Sequence[File], counts: Counter[str]
+        self, split: str, cells: Cells, files: Sequence[File], counts: Counter[str]
     ) -> list[tuple[pa.Array, Cells]]:
         """The labels of the sequences in `cells`, in pieces, with the cells that they came from."""
         how = self._options.label_per, self._options.targets, self._options.missing
@@ -85,6 +84,7 @@ class StepLabels:
             sequence_labels(block, columns, offsets_of(block), *how)
             for block in (self._reader.read(files, counts) if self._reader else [cells])
             if (columns := self.columns(block)) is not None
+            and (how == ("step", True, "mask") or is_labelled(split, block, columns))
         ]
 
     def check_lengths(self, rows: Rows) -> None:
@@ -120,10 +120,10 @@ def _label_reader(
     header = features.dialect.header if options.label_header is None else options.label_header
     reader = JoinedReader(
         replace(features.dialect, names=None, header=header),
-        names_among(options.label_column, options.targets_from),
+        Needs(names_among(options.label_column, options.targets_from), numeric=True),
         features.empty_steps if options.label_per == "step" else "skip",
     )
-    if header is None and not reader.wanted and not options.targets:
+    if header is None and not reader.needs.names and not options.targets:
         column = (listed(options.label_column) or [0])[0]
         if _words_have_header(reader, features, first, column):
             return replace(reader, dialect=replace(reader.dialect, header=True))
@@ -145,7 +145,7 @@ def _words_have_header(
         if len(tops) > 1 or tops & below:
             return False
         longer &= len(cells) != len(next(features.read([steps], Counter())))
-    if _USUAL_HEADER.fullmatch(top := tops.pop()):
+    if USUAL_NAME.fullmatch(top := tops.pop()):
         return True
     if longer:
         raise ShardmillError(

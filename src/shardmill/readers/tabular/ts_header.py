@@ -22,7 +22,7 @@ class Header:
     """The length of every series, if the file promises one."""
 
     def check_like(self, first: "Header") -> None:
-        if (self.stamped, self.label) != (first.stamped, first.label):
+        if self.stamped != first.stamped or self.label not in (first.label, None):
             raise ShardmillError(
                 f"{self.file} and {first.file} differ in @timeStamps, @classLabel or @targetLabel. "
                 "Give each data set its own input."

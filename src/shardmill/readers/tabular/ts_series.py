@@ -25,7 +25,12 @@ _UP_TO_COLON = r"([^:()]*(?:\([^()]*\)[^:()]*)*)(?::|$)"
 
 
 def series(
-    lines: Cells, header: Header, missing: Missing, dates: DateOrder | None, counts: Counter[str]
+    split: str,
+    lines: Cells,
+    header: Header,
+    missing: Missing,
+    dates: DateOrder | None,
+    counts: Counter[str],
 ) -> dict[str, Any]:
     """The columns for the text in the column `line`. A channel that ends early has gaps."""
     parts, channels = _parts(lines, header)
@@ -33,7 +38,8 @@ def series(
     if header.label:
         is_label = np.arange(len(parts)) % (channels + 1) == channels
         labels = replace(lines, columns={LABEL: parts.take(to_arrow(np.flatnonzero(is_label)))})
-        columns[LABEL] = (class_labels if header.label == "class" else targets)(labels, LABEL)
+        if split == "train" or not matches(labels[LABEL], r"\s*\??\s*").all():
+            columns[LABEL] = (class_labels if header.label == "class" else targets)(labels, LABEL)
         parts = parts.take(to_arrow(np.flatnonzero(~is_label)))
     items = _pairs(parts, lines, channels) if header.stamped else pc.split_pattern(parts, ",")
     sizes = list_lengths(items).reshape(-1, channels) // (1 + header.stamped)

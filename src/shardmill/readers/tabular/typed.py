@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +33,8 @@ def read_parquet(path: Path, file: str, only: Sequence[str] | None) -> Iterator[
             for batch in table.iter_batches(rows, columns=names):
                 batch.validate(full=True)
                 columns = plain_columns(pa.Table.from_batches([batch]))
-                yield one_file(columns, file, np.arange(line, line := line + len(batch)))
+                cells = one_file(columns, file, np.arange(line, line := line + len(batch)))
+                yield replace(cells, metadata=table.schema_arrow)
     except (pa.ArrowException, OSError, UnicodeError) as error:
         raise ShardmillError(
             f"Cannot read {file} as Parquet: {error}. Check that the file is whole."
