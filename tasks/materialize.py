@@ -41,8 +41,16 @@ def run(entry: Entry, root: Path, out: Path) -> str:
     if reading.split:
         source.batches = reading.split.apply(source.batches)
     manifest = write_dataset(source, out, entry.storage, reading.classes)
-    rows = [f"{split}: {manifest.rows(split):,} rows" for split in manifest.splits]
-    return "; ".join(rows + [f"{what}: {count:,}" for what, count in manifest.counts.items()])
+    return summary(manifest)
+
+
+def summary(manifest: Manifest) -> str:
+    """The rows of each split, and all that was dropped, cut or filled."""
+    parts = []
+    for split in manifest.splits:
+        bare = len(manifest.columns_of(split)) < len(manifest.columns)
+        parts.append(f"{split}: {manifest.rows(split):,} rows" + " with no labels" * bare)
+    return "; ".join(parts + [f"{what}: {count:,}" for what, count in manifest.counts.items()])
 
 
 def write_dataset(

@@ -7,6 +7,7 @@ import json
 import os
 import shutil
 import stat
+import sys
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import fields
@@ -25,6 +26,7 @@ from shardmill.params.download import FromCatalog, Limits
 from shardmill.params.materialize import Storage
 from shardmill.params.parsing import Place
 from shardmill.store.checksums import describe_file
+from shardmill.terminal import printable
 
 if TYPE_CHECKING:
     from shardmill.runtime.dataset import Dataset
@@ -41,10 +43,15 @@ def prepare(input: str | os.PathLike[str], **options: Any) -> "Dataset":
     The options are those of the `download`, `tokenize` and `materialize` entries of `params.yaml`;
     text is tokenized where there is a `tokenizer`. A change of an option, of the input's bytes or
     of shardmill's release builds it anew. Processes that ask together share one build.
+    If anything was dropped, cut or filled, it prints the build's summary to standard error.
     """
     from shardmill.runtime.dataset import open_dataset
+    from shardmill.tasks.materialize import summary
 
-    return open_dataset(build(input, options))
+    data = open_dataset(build(input, options))
+    if data.manifest.counts:
+        print(printable(f"shardmill: {input}: {summary(data.manifest)}"), file=sys.stderr)
+    return data
 
 
 def build(input: str | os.PathLike[str], options: dict[str, Any]) -> Path:

@@ -153,7 +153,7 @@ def test_layouts(tmp_path, names, rows):
     ("names", "message"),
     [
         ("1.png a/2.png", "in/1.png is in no class's folder"),
-        ("train/a/1.png test/2.png", "test/2.png is in no class's folder"),
+        ("train/a/1.png test/a/1.png test/2.png", "test/2.png is in no class's folder"),
         ("train/1.png test/2.png", "labelled: false"),
         ("train/a/1.png test/a/1.png extra/a/1.png", "'extra' .* belongs to no split"),
         ("train/a/images/1.png train/b/images/1.png val/images/1.png", "no class of train"),

@@ -13,7 +13,8 @@ from images.layouts import noise, saved
 from images.stored import build, put
 
 from shardmill import ShardmillError
-from shardmill.readers.splits import Holdout, by_split, split_named, visible_files
+from shardmill.readers.holdout import Holdout
+from shardmill.readers.splits import by_split, split_named, visible_files
 
 
 @pytest.mark.parametrize(

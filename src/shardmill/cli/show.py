@@ -78,6 +78,9 @@ def _describe_dataset(path: Path) -> str:
     ]
     if manifest.classes:
         lines.append(f"{len(manifest.classes):,} classes: {_listed(manifest.classes)}")
+    for split in manifest.splits:
+        if absent := [name for name in manifest.columns if name not in manifest.columns_of(split)]:
+            lines.append(f"{split} has no labels: it lacks {_listed(absent)}")
     for name, stats in manifest.stats.items():
         mean, std = ([f"{value:.4g}" for value in values] for values in (stats.mean, stats.std))
         lines.append(f"{name} in train: mean {_listed(mean)}; std {_listed(std)}")

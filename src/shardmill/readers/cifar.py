@@ -50,22 +50,24 @@ def read(path: Path, options: Options) -> Source:
     def batches() -> Iterator[tuple[str, pa.RecordBatch]]:
         for split, group in files.items():
             for name in group:
-                yield split, _batch(meta.with_name(name), labels)
+                yield split, _batch(meta.with_name(name), labels, split)
 
     return Source(batches(), traits={"image": IMAGE, LABEL: CLASS}, classes=classes)
 
 
-def _batch(file: Path, labels: dict[str, str]) -> pa.RecordBatch:
+def _batch(file: Path, labels: dict[str, str], split: str) -> pa.RecordBatch:
     content = _load(file)
     data = content.get("data")
     if not isinstance(data, np.ndarray) or data.dtype != np.uint8 or data.shape[1:] != (3072,):
         raise ShardmillError(f"{file} does not hold rows of 3,072 bytes. Get a sound copy of it.")
     columns = {"image": data.reshape(-1, *_SHAPE)}
+    if split != "train" and labels[LABEL] not in content:
+        return record_batch(columns)
     for column, key in labels.items():
         values = content.get(key)
         values = values.tolist() if isinstance(values, np.ndarray) else values
         sound = isinstance(values, list) and len(values) == len(data)
-        if not sound or not all(isinstance(v, int) and 0 <= v < 2**31 for v in values or ()):
+        if not sound or not all(isinstance(v, int) and -1 <= v < 2**31 for v in values or ()):
             raise ShardmillError(
                 f"{file} does not hold a class id in {key!r} for each of its {len(data):,} "
                 "images. Get a sound copy of it."

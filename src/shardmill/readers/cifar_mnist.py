@@ -25,19 +25,21 @@ def read(path: Path, options: Options) -> Source:
 
     def batches() -> Iterator[tuple[str, pa.RecordBatch]]:
         for split, batch in digits.batches:
-            images, labels = _arrays(batch)
-            if images.shape[1:] != (1, 28, 28) or labels.max() >= _DIGITS:
+            images, label = np.asarray(from_arrow(batch["image"])), _label(batch, 0)
+            if images.shape[1:] != (1, 28, 28) or np.max(label.get(LABEL, 0)) >= _DIGITS:
                 raise ShardmillError(f"The IDX files in {path} are not MNIST's. Replace them.")
             padded = np.zeros((len(images), 3, 32, 32), images.dtype)
             padded[:, :, 2:-2, 2:-2] = images
-            yield split, record_batch({"image": padded, LABEL: labels})
+            yield split, record_batch({"image": padded, **label})
         for split, batch in photos.batches:
-            images, labels = _arrays(batch)
-            yield split, record_batch({"image": images, LABEL: labels + _DIGITS})
+            yield split, record_batch({"image": batch["image"], **_label(batch, _DIGITS)})
 
     assert isinstance(photos.classes, list)
     return Source(batches(), traits=photos.traits, classes=[*range(_DIGITS), *photos.classes])
 
 
-def _arrays(batch: pa.RecordBatch) -> tuple[np.ndarray, np.ndarray]:
-    return np.asarray(from_arrow(batch["image"])), np.asarray(from_arrow(batch[LABEL]), np.int64)
+def _label(batch: pa.RecordBatch, first_id: int) -> dict[str, np.ndarray]:
+    if LABEL not in batch.schema.names:
+        return {}
+    labels = np.asarray(from_arrow(batch[LABEL]), np.int64)
+    return {LABEL: np.where(labels < 0, labels, labels + first_id)}

@@ -1,5 +1,6 @@
 """Number a dataset's classes, by one rule for every reader."""
 
+import json
 import math
 import re
 import unicodedata
@@ -18,8 +19,15 @@ from shardmill.store.columns import SOURCE_FILE, SOURCE_LINE, Ragged
 
 MOST_CLASSES = 1_000_000
 
+_FEW = 20
+"""Class ids may start this high, and this many real numbers may be classes."""
+_SMALL_ID = 100
+"""Below it, most ids may have no rows, as in a small sample."""
+_MOST_LISTED = 200
+
 _NUMBER = re.compile(r"[+-]?(\d{1,18}(\.\d*)?|\.\d+)([eE][+-]\d\d?)?", re.ASCII)
 """An exponent needs its sign, as programs write it: `4e00` is more likely a code."""
+_NUMBER_LIST = re.compile(r"[\[({]?\d+([,;|\s]+\d+)+[,;|]?[\])}]?")
 _NO_NUMBER = re.compile(r"(?i)nan|[+-]?inf|n/?a|null|\?|#n/a|#[a-z/0]+[!?]")
 
 
@@ -58,8 +66,10 @@ class LabelCensus:
     def __init__(self) -> None:
         self._places: dict[Any, str] = {}
         self._spellings: Counter[Any] = Counter()
+        self._tags = False
 
     def add(self, batch: pa.RecordBatch, name: str, split: str, rows_before: int) -> None:
+        self._tags = is_ragged(batch[name].type)
         labels = _flat(batch[name]).dictionary_encode(null_encoding="encode")
         found, codes = labels.dictionary.to_pylist(), np.asarray(from_arrow(labels.indices))
         new = {label for label in found if label not in self._spellings}
@@ -70,7 +80,7 @@ class LabelCensus:
         for label, first in zip(found, firsts.tolist(), strict=True):
             if label in new:
                 row = first
-                if is_ragged(batch[name].type):
+                if self._tags:
                     row = pc.list_parent_indices(batch[name])[first].as_py()
                 place = place_of(batch, row, split, rows_before)
                 if canonical(label) is None:
@@ -95,13 +105,12 @@ class LabelCensus:
                 f"{found[words[0]]} has the label {words[0]!r} among numbers. Give it a label, "
                 "remove the row, or list it in `classes` if it is a class."
             )
+        if declared is None and words and not self._tags:
+            _refuse_lists(found)
+        if declared is None and found and not words:
+            _refuse_quantities(found, self._spellings.total())
         if declared is None and whole and min(found, default=0) >= 0:
             declared = max(found, default=-1) + 1
-            if declared > MOST_CLASSES:
-                raise ShardmillError(
-                    f"{found[declared - 1]} has label {declared - 1:,}, too large for a class id "
-                    f"(the limit is {MOST_CLASSES:,}). List the labels in `classes`."
-                )
         if declared is None or (isinstance(declared, int) and not whole):
             _refuse_lookalikes(found)
             numeric = not any(isinstance(label, str) for label in found)
@@ -136,6 +145,48 @@ class LabelCensus:
         rows = sum(n for label, n in self._spellings.items() if isinstance(canonical(label), str))
         rare = 4 * rows * numbers <= self._spellings.total() - rows
         return rare or all(map(_NO_NUMBER.fullmatch, words))
+
+
+def _refuse_quantities(places: dict[Any, str], rows: int) -> None:
+    """Years and postcodes would give mostly empty classes, and measurements one for each row."""
+    labels = sorted(places)
+    odd = next((label for label in labels if not isinstance(label, int)), labels[-1])
+    if not isinstance(odd, int):
+        fits = len(labels) <= _FEW and len(labels) <= max(2, rows // 2)
+        fault = f"one of {len(labels):,} different numbers that would each be a class"
+    elif labels[0] >= 0:
+        unused = odd + 1 - len(labels)
+        fits = labels[0] <= _FEW and (odd < _SMALL_ID or unused <= len(labels))
+        fault = f"too large for a class id: {unused:,} of {odd + 1:,} classes would have no rows"
+    else:
+        fits = len(labels) <= _FEW or odd - labels[0] < 2 * len(labels)
+        fault = f"one of {len(labels):,} scattered numbers that would each be a class"
+    if not fits:
+        ids = isinstance(odd, int) and labels[0] >= 0 and odd < MOST_CLASSES
+        raise ShardmillError(
+            f"{places[odd]} has label {odd!r}, {fault}. If the labels are classes, add "
+            f"{_classes_line(labels)}{f', or `classes: {odd + 1}` to keep them as ids' * ids}. "
+            "For numbers to predict, use a reader with `regression: true`."
+        )
+
+
+def _refuse_lists(places: dict[Any, str]) -> None:
+    """`0,1,11` is several labels, and so is `cat|dog` beside `cat` and `dog`."""
+    for label in places:
+        if isinstance(label, str):
+            parts = [canonical(p.strip(" '\"")) for p in re.split("[,;|]", label.strip("[](){}"))]
+            if _NUMBER_LIST.fullmatch(label) or sum(part in places for part in parts) > 1:
+                raise ShardmillError(
+                    f"{places[label]} has label {label!r}, which looks like several. A row has one "
+                    "class, and there is no `multilabel` yet: give each label a column of 0 and 1, "
+                    "and list those in `label` with `regression: true`. To make each combination "
+                    f"a class, add {_classes_line(sorted(places, key=str))}."
+                )
+
+
+def _classes_line(labels: list[Any]) -> str:
+    listed = json.dumps(labels[:_MOST_LISTED], ensure_ascii=False)[:-1]
+    return f"`classes: {listed}{', …' * (len(labels) > _MOST_LISTED)}]`"
 
 
 def _refuse_lookalikes(places: dict[Any, str]) -> None:

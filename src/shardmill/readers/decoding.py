@@ -8,13 +8,15 @@ from math import prod
 from typing import Annotated, Literal
 
 import numpy as np
+import xxhash
 from PIL import UnidentifiedImageError
 from pydantic import Field
 
 from shardmill.errors import ShardmillError
 from shardmill.executor import Item, ordered_map
-from shardmill.readers.forking import Decoded, can_fork, forked_map
-from shardmill.readers.pictures import FORMATS, Size, read_pixels
+from shardmill.readers.forking import can_fork, forked_map
+from shardmill.readers.pictures import FORMATS, Size, jpeg_content, read_pixels
+from shardmill.readers.source import INPUT_KEY
 
 _JOB_BYTES = 4 << 20
 
@@ -23,6 +25,9 @@ _FORKED_ROWS = 2000
 
 Side = Annotated[int, Field(gt=0, le=8192)]
 Shape = tuple[int, int, int]
+
+Decoded = tuple[np.ndarray, tuple[Counter[str], list[int]]]
+"""Pixels as uint8, counts of what was lost, and the pictures' keys if they were asked for."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +52,8 @@ class Decoder:
     shape: Shape
     first: str
     """The image that decided the shape, where `size` did not."""
+    keyed: bool = False
+    """Whether to hash each picture as well, in a way that no option changes."""
 
     @classmethod
     def like(cls, options: Decoding, name: str, data: bytes) -> "Decoder":
@@ -59,23 +66,30 @@ class Decoder:
         """Enough to make the overhead small, and few enough to keep many cores busy."""
         return max(1, min(512, _JOB_BYTES // prod(self.shape), max(4, rows // 64)))
 
-    def map(
-        self, work: Callable[[Item], Decoded], jobs: Iterable[Item], rows: int
-    ) -> Iterator[Decoded]:
+    def columns(
+        self, work: Callable[[Item], Decoded], jobs: Iterable[Item], rows: int, counts: Counter[str]
+    ) -> Iterator[dict[str, np.ndarray]]:
         """Run jobs of `rows_per_job(rows)` pictures or fewer, on all cores and in order."""
         if rows < _FORKED_ROWS or not can_fork():
-            return ordered_map(work, jobs)
-        if self.options.size:
-            import_module("shardmill.readers.resampling")  # Once, and not in each process.
-        return forked_map(work, jobs, self.rows_per_job(rows) * prod(self.shape))
+            results = ordered_map(work, jobs)
+        else:
+            if self.options.size:
+                import_module("shardmill.readers.resampling")  # Once, and not in each process.
+            results = forked_map(work, jobs, self.rows_per_job(rows) * prod(self.shape))
+        for images, (lost, keys) in results:
+            counts.update(lost)
+            yield {"image": images} | ({INPUT_KEY: np.array(keys, np.uint64)} if keys else {})
 
     def decode(self, pictures: Iterable[tuple[str, bytes]], rows: int) -> Decoded:
-        """`[rows, channel, height, width]` from names and bytes, and counts of what was lost."""
+        """`[rows, channel, height, width]` from names and bytes."""
         _, height, width = self.shape
         images, counts = np.empty((rows, *self.shape), np.uint8), Counter[str]()
+        keys = []
         least = (width, height) if self.options.size else None
         for out, (name, data) in zip(images, pictures, strict=True):
             pixels = _pixels(name, data, self.options, least, counts)
+            if self.keyed:
+                keys.append(self._key(name, data, pixels))
             if pixels.shape[:2] == (height, width):
                 out[:] = pixels.transpose(2, 0, 1)[: len(out)]
             elif least:
@@ -86,7 +100,17 @@ class Decoder:
                     f"wide; the image {self.first} is {height} by {width}. Set `size`, such as "
                     "`size: 224`, to resize all images."
                 )
-        return images, counts
+        return images, (counts, keys)
+
+    def _key(self, name: str, data: bytes, pixels: np.ndarray) -> int:
+        """A hash of the pixels in colour on white. A JPEG's coded ones spare a second decoding."""
+        if coded := jpeg_content(data):
+            return xxhash.xxh3_64_intdigest(coded)
+        plain = Decoding()
+        if (self.options.mode, self.options.background) != (plain.mode, plain.background):
+            pixels = _pixels(name, data, plain, None, Counter())
+        colours = pixels.view("<u4") << 8  # Without the unused fourth byte.
+        return xxhash.xxh3_64_intdigest(colours.data, len(pixels))
 
 
 def _pixels(

@@ -7,11 +7,12 @@ import signal
 import sys
 import threading
 import warnings
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from itertools import cycle
+from typing import TypeVar
 
 import numpy as np
 
@@ -20,10 +21,8 @@ from shardmill.executor import SCHEDULER_VARIABLE, Item
 from shardmill.store.buffers import allocate
 from shardmill.threads import cores
 
-Decoded = tuple[np.ndarray, Counter[str]]
-"""Pixels as uint8, and counts of what was lost."""
-
-_Receipt = tuple[int, tuple[int, ...], Counter[str]]
+Notes = TypeVar("Notes")
+"""What a job gives beside its uint8 pixels. It is small, and pickled."""
 
 _slots: list[mmap.mmap] = []
 """In a worker, the memory that it shares with the parent: a pipe costs a third of decoding."""
@@ -36,20 +35,20 @@ def can_fork() -> bool:
 
 
 def forked_map(
-    work: Callable[[Item], Decoded], items: Iterable[Item], most_bytes: int
-) -> Iterator[Decoded]:
+    work: Callable[[Item], tuple[np.ndarray, Notes]], items: Iterable[Item], most_bytes: int
+) -> Iterator[tuple[np.ndarray, Notes]]:
     """`map(work, items)` on all cores. `work` must take no lock that a thread may hold.
 
     Workers are forked, as a `DataLoader`'s are: other start methods run the user's script again.
     """
     slots = [mmap.mmap(-1, most_bytes) for _ in range(3 * cores())]
-    running: deque[Future[_Receipt]] = deque()
+    running: deque[Future[tuple[int, tuple[int, ...], Notes]]] = deque()
 
-    def oldest() -> Decoded:
-        slot, shape, counts = running.popleft().result()
+    def oldest() -> tuple[np.ndarray, Notes]:
+        slot, shape, notes = running.popleft().result()
         pixels = allocate(shape, np.uint8)
         pixels[:] = np.ndarray(shape, np.uint8, slots[slot])
-        return pixels, counts
+        return pixels, notes
 
     pool = ProcessPoolExecutor(cores(), multiprocessing.get_context("fork"), _start, (slots,))
     try:
@@ -85,7 +84,9 @@ def _start(slots: list[mmap.mmap]) -> None:
     threading.Thread(target=follow_parent, daemon=True).start()
 
 
-def _run(work: Callable[[Item], Decoded], item: Item, slot: int) -> _Receipt:
-    pixels, counts = work(item)
+def _run(
+    work: Callable[[Item], tuple[np.ndarray, Notes]], item: Item, slot: int
+) -> tuple[int, tuple[int, ...], Notes]:
+    pixels, notes = work(item)
     np.ndarray(pixels.shape, np.uint8, _slots[slot])[:] = pixels
-    return slot, pixels.shape, counts
+    return slot, pixels.shape, notes

@@ -15,14 +15,14 @@ from shardmill.errors import ShardmillError
 from shardmill.readers.arrow import record_batch
 from shardmill.readers.pixels import channels_first
 from shardmill.readers.source import CLASS, IMAGE, LABEL, Source, rows_per_batch
-from shardmill.readers.splits import by_split, visible_files
+from shardmill.readers.splits import NamedSplits, by_split, visible_files
 from shardmill.readers.text_files import COMPRESSED_SUFFIXES, open_bytes
 
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class Options(NamedSplits):
     """Pairs of `…images…` and `…labels…` IDX files, plain or compressed, as MNIST has them."""
 
 
@@ -39,20 +39,21 @@ def read(path: Path, options: Options) -> Source:
         raise ShardmillError(
             f"{path} has no IDX files. They have names such as train-images-idx3-ubyte.gz."
         )
-    pairs = {split: _pair(split, group) for split, group in by_split(path, files).items()}
+    splits = by_split(path, files, options.splits_from)
+    pairs = {split: _pair(split, group) for split, group in splits.items()}
     batches = ((split, batch) for split, pair in pairs.items() for batch in _batches(*pair))
     return Source(batches, traits={"image": IMAGE, LABEL: CLASS})
 
 
-def _pair(split: str, files: list[Path]) -> tuple[Path, Path]:
+def _pair(split: str, files: list[Path]) -> tuple[Path, Path | None]:
     labels = [file for file in files if re.search("label|idx1", file.name, re.I)]
     images = [file for file in files if file not in labels]
-    if not (_one_file(images) and _one_file(labels)):
+    if not (_one_file(images) and (_one_file(labels) if labels else split != "train")):
         raise ShardmillError(
             f"The {split} split needs one file of images and one of labels, and has "
             f"{', '.join(map(str, files))}. Add the missing file or move the extra ones away."
         )
-    return images[0], labels[0]
+    return images[0], labels[0] if labels else None
 
 
 def _one_file(files: list[Path]) -> bool:
@@ -60,14 +61,17 @@ def _one_file(files: list[Path]) -> bool:
     return bool(files) and all(filecmp.cmp(files[0], file, shallow=False) for file in files[1:])
 
 
-def _batches(image_file: Path, label_file: Path) -> Iterator[pa.RecordBatch]:
+def _batches(image_file: Path, label_file: Path | None) -> Iterator[pa.RecordBatch]:
+    slabs = (channels_first(s, str(image_file)) for s in _slabs(image_file, "images", (3, 4)))
+    if not label_file:
+        yield from (record_batch({"image": images}) for images in slabs)
+        return
     labels = np.concatenate([np.empty(0, np.uint8), *_slabs(label_file, "labels", (1,))])
     done = 0
-    for images in _slabs(image_file, "images", (3, 4)):
+    for images in slabs:
         done += len(images)
         if done <= len(labels):
-            pixels = channels_first(images, str(image_file))
-            yield record_batch({"image": pixels, LABEL: labels[done - len(images) : done]})
+            yield record_batch({"image": images, LABEL: labels[done - len(images) : done]})
     if done != len(labels):
         raise ShardmillError(
             f"{image_file} has {done:,} images and {label_file} has {len(labels):,} labels. "

@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -12,11 +12,16 @@ import pyarrow as pa
 from shardmill.errors import ShardmillError
 from shardmill.readers.arrow import record_batch
 from shardmill.readers.classes import canonical
-from shardmill.readers.decoding import Decoder, Decoding
-from shardmill.readers.forking import Decoded
+from shardmill.readers.decoding import Decoded, Decoder, Decoding
+from shardmill.readers.false_classes import (
+    TABLES,
+    names_no_class,
+    refuse_false_classes,
+    refuse_masks,
+)
 from shardmill.readers.pictures import FORMATS
 from shardmill.readers.source import CLASS, IMAGE, LABEL, Source
-from shardmill.readers.splits import SPLIT_WORDS, Folder, split_named, walk
+from shardmill.readers.splits import SPLIT_WORDS, Folder, NamedSplits, split_named, walk
 from shardmill.store.columns import SOURCE_FILE
 
 MOST_FILE_BYTES = 1 << 30
@@ -25,11 +30,11 @@ _SUFFIXES = {suffix for suffixes in FORMATS.values() for suffix in suffixes}
 _OTHER_PICTURES = {".heic", ".heif", ".jp2", ".jxl", ".dcm", ".dng", ".cr2", ".nef", ".exr"}
 
 Row = tuple[str, str]
-"""An image's path below the input, and its label."""
+"""An image's path below the input, and its label, which is empty if it has none."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options(Decoding):
+class Options(Decoding, NamedSplits):
     """Image files as `CLASS/…` or `SPLIT/CLASS/…`, at any depth below the class."""
 
     labelled: bool = True
@@ -38,12 +43,19 @@ class Options(Decoding):
 
 def read(path: Path, options: Options) -> Source:
     source = Source((), traits={"image": IMAGE, LABEL: CLASS})
-    folders = _images(path, source.counts)
+    folders, tables = _images(path, source.counts)
     if not folders:
         raise ShardmillError(
             f"{path} has no images. Those read end in {' '.join(sorted(_SUFFIXES))}."
         )
-    splits = _rows_by_split(path, folders, options.labelled)
+    if options.labelled:
+        refuse_masks(path, folders)
+    splits = _rows_by_split(path, folders, options, tables)
+    labelled = [row for rows in splits.values() for row in rows if row[1]]
+    refuse_false_classes(path, labelled, tables)
+    classes = {canonical(label) for label in {label for _, label in labelled}}
+    if {float} <= set(map(type, classes)) <= {int, float}:  # Road signs, and no target.
+        source.classes = sorted(classes)
     first = f"{path}/{next(iter(splits.values()))[0][0]}"
     decoder = Decoder.like(options, first, _contents(first))
     total = sum(map(len, splits.values()))
@@ -55,20 +67,22 @@ def read(path: Path, options: Options) -> Source:
     ]
 
     def batches() -> Iterator[tuple[str, pa.RecordBatch]]:
-        work = partial(_decode, str(path.absolute()), decoder)
-        decoded = decoder.map(work, (rows for _, rows in jobs), total)
-        for (split, rows), (images, counts) in zip(jobs, decoded, strict=True):
-            source.counts.update(counts)
+        work = partial(
+            _decode, str(path.absolute()), replace(decoder, keyed=source.wants_input_key)
+        )
+        decoded = decoder.columns(work, (rows for _, rows in jobs), total, source.counts)
+        for (split, rows), columns in zip(jobs, decoded, strict=True):
             names, labels = (_texts(column) for column in zip(*rows, strict=True))
-            label = {LABEL: labels} if options.labelled else {}
-            yield split, record_batch({"image": images, **label, SOURCE_FILE: names})
+            label = {LABEL: labels} if labels[0] else {}
+            yield split, record_batch({**columns, **label, SOURCE_FILE: names})
 
     source.batches = batches()
     return source
 
 
-def _images(root: Path, counts: Counter[str]) -> dict[Folder, list[str]]:
-    """Each folder that has images, with their names, in sorted order."""
+def _images(root: Path, counts: Counter[str]) -> tuple[dict[Folder, list[str]], list[Path]]:
+    """Each folder that has images, with their names, in sorted order; and any tables."""
+    tables = []
     folders: dict[Folder, list[str]] = {}
     for folder, names in walk(root):
         for name in names:
@@ -81,31 +95,42 @@ def _images(root: Path, counts: Counter[str]) -> dict[Folder, list[str]]:
                 )
             else:
                 counts["files skipped: no image suffix"] += 1
-    return folders
+                if suffix in TABLES:
+                    tables.append(root.joinpath(*folder, name))
+    return folders, tables
 
 
 def _rows_by_split(
-    root: Path, folders: dict[Folder, list[str]], labelled: bool
+    root: Path, folders: dict[Folder, list[str]], options: Options, tables: list[Path]
 ) -> dict[str, list[Row]]:
     places = _undoubled(list(folders))
-    depth, split_of = _layout(root, places, labelled)
+    depth, split_of = _layout(root, places, options)
     splits: dict[str, list[Row]] = {}
     for place, (folder, names) in zip(places, folders.items(), strict=True):
-        if labelled and len(place) <= depth:
-            raise ShardmillError(
-                f"{root.joinpath(*folder, names[0])} is in no class's folder. Move it into one "
-                "or out of the input, or set `labelled: false` if there are no classes."
-            )
-        label, prefix = place[depth] if labelled else "", "".join(f"{part}/" for part in folder)
+        label = place[depth] if options.labelled and len(place) > depth else ""
+        prefix = "".join(f"{part}/" for part in folder)
         rows = splits.setdefault(split_of[place[depth - 1]] if split_of else "train", [])
         rows += [(prefix + name, label) for name in names]
+    if not options.labelled:
+        return splits
     classes = {split: {label for _, label in rows} for split, rows in splits.items()}
-    for split, labels in classes.items():  # Such as `test/images` or `test/unknown`.
-        if len(labels) == 1 < len(classes.get("train", ())) and not labels <= classes["train"]:
+    for split, labels in classes.items():
+        if "" in labels and (split == "train" or len(labels) > 1):
+            stray = next(name for name, label in splits[split] if not label)
             raise ShardmillError(
-                f"{root}: all {split} images are in the folder {min(labels)!r}, which is no class "
-                "of train. Sort them into class folders, or move them out of the input."
+                f"{root / stray} is in no class's folder. Move it into one or out of the input, "
+                "or set `labelled: false` if there are no classes."
+                + (f" Labels in a table, such as {tables[0]}, are not read." if tables else "")
             )
+        known = classes.get("train", set())
+        if len(labels) == 1 < len(known) and not labels <= known | {""}:
+            if split != "test" or not names_no_class(min(labels)):
+                raise ShardmillError(
+                    f"{root}: all {split} images are in the folder {min(labels)!r}, which is no "
+                    "class of train. Sort them into class folders or, if they have no labels, "
+                    "move them up out of that folder."
+                )
+            splits[split] = [(name, "") for name, _ in splits[split]]  # `test/unknown`.
         _refuse_equal_numbers(root, labels)
     return splits
 
@@ -134,23 +159,24 @@ def _undoubled(folders: list[Folder]) -> list[Folder]:
     ]
 
 
-def _layout(root: Path, folders: list[Folder], labelled: bool) -> tuple[int, dict[str, str]]:
+def _layout(root: Path, folders: list[Folder], options: Options) -> tuple[int, dict[str, str]]:
     """How many folders lie above a class's, and the split of each folder just above, if any."""
-    depth = 0
+    depth, by_name = 0, options.splits_from != "none"
     while True:
         names = {folder[depth] for folder in folders if len(folder) > depth}
         # `train` and `test` can be classes too: then they hold images, not folders.
-        holders = {folder[depth] for folder in folders if len(folder) > depth + labelled}
-        split_of = {name: split for name in names if (split := split_named(name))}
+        holders = {folder[depth] for folder in folders if len(folder) > depth + options.labelled}
+        split_of = {name: split for name in names if by_name and (split := split_named(name))}
         if split_of and len(split_of) == len(names):
             if holders or (len(names) > 1 and all(name.lower() in SPLIT_WORDS for name in names)):
                 return depth + 1, split_of
         elif len({split_of[name] for name in holders & split_of.keys()}) > 1 or (
-            any(name.lower() in SPLIT_WORDS for name in holders)
+            any(name.lower() in SPLIT_WORDS for name in holders & split_of.keys())
         ):
             raise ShardmillError(
                 f"The folder {min(names - split_of.keys())!r} in {root} belongs to no split, while "
-                f"{min(holders & split_of.keys())!r} beside it does. Rename it or move it away."
+                f"{min(holders & split_of.keys())!r} beside it does. Rename it or move it "
+                "away, or set `splits_from: none` if names do not mean splits here."
             )
         # An archive usually wraps everything in one folder.
         if len(names) != 1 or any(len(folder) <= depth + 1 for folder in folders):

@@ -1,10 +1,9 @@
 """Parquet files with a column of encoded images, as the Hugging Face hub stores them."""
 
-import json
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -13,18 +12,17 @@ import pyarrow.parquet as pq
 
 from shardmill.errors import ShardmillError, suggest
 from shardmill.readers.arrow import describe, record_batch
-from shardmill.readers.classes import canonical
-from shardmill.readers.decoding import Decoder, Decoding
-from shardmill.readers.forking import Decoded
+from shardmill.readers.decoding import Decoded, Decoder, Decoding
+from shardmill.readers.parquet_classes import class_names, named_labels
 from shardmill.readers.source import CLASS, IMAGE, LABEL, Source
-from shardmill.readers.splits import by_split, visible_files
+from shardmill.readers.splits import NamedSplits, by_split, visible_files
 from shardmill.store.columns import Traits
 
 Columns = dict[str, pa.Array]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options(Decoding):
+class Options(Decoding, NamedSplits):
     """Parquet files with encoded images. Other columns of numbers or text are kept."""
 
     image: str | None = None
@@ -52,24 +50,25 @@ def read(path: Path, options: Options) -> Source:
     if not files:
         raise ShardmillError(f"{path} has no .parquet files. Check `input` and `reader`.")
     source = Source((), traits={"image": IMAGE, LABEL: CLASS})
-    splits = by_split(path, files)
+    splits = by_split(path, files, options.splits_from)
 
     def jobs(rows: int, waiting: deque[tuple[str, Columns]]) -> Iterator[_Job]:
         for split, group in splits.items():
             for file in group:
-                for job, others in _jobs(file, rows, options, source):
+                optional = split != "train" and "train" in splits
+                for job, others in _jobs(file, rows, options, source, optional):
                     waiting.append((split, others))
                     yield job
 
     def batches() -> Iterator[tuple[str, pa.RecordBatch]]:
         if first := next(jobs(1, deque()), None):
             decoder = Decoder.like(options, *next(first.named()))
+            decoder = replace(decoder, keyed=source.wants_input_key)
             total, waiting = sum(map(_rows, files)), deque[tuple[str, Columns]]()
             work, step = partial(_decode, decoder), decoder.rows_per_job(total)
-            for images, counts in decoder.map(work, jobs(step, waiting), total):
-                source.counts.update(counts)
+            for columns in decoder.columns(work, jobs(step, waiting), total, source.counts):
                 split, others = waiting.popleft()
-                yield split, record_batch({"image": images, **others})
+                yield split, record_batch(columns | others)
 
     source.batches = batches()
     return source
@@ -85,18 +84,15 @@ def _rows(file: Path) -> int:
 
 
 def _jobs(
-    file: Path, rows: int, options: Options, source: Source
+    file: Path, rows: int, options: Options, source: Source, label_optional: bool
 ) -> Iterator[tuple[_Job, Columns]]:
     """Pictures to decode, and the other columns of their rows."""
     with _opened(file) as parquet:
         schema = parquet.schema_arrow
-        image, label = _image_column(schema, options, file), _label_column(schema, options, file)
-        names = _class_names(schema, label)
-        if source.classes not in (None, names) and names:
-            raise ShardmillError(
-                f"{file} names other classes than the files before it. Align them."
-            )
-        source.classes = source.classes or names
+        image = _image_column(schema, options, file)
+        absent = label_optional and options.label and options.label not in schema.names
+        label = None if absent else _label_column(schema, options, file)
+        names = class_names(schema, label) if label else None
         kept = {label: LABEL} if label else {}
         for field in schema:
             if field.name not in (image, label):
@@ -111,10 +107,10 @@ def _jobs(
             if pa.types.is_struct(pictures.type):
                 pictures = pictures.flatten()[pictures.type.get_field_index("bytes")]
             others = {new: _plain(batch[old]) for old, new in kept.items()}
-            # Classes named like numbers would be taken for the ids.
-            if names and any(isinstance(canonical(name), int) for name in names):
-                name_of = dict(enumerate(names))
-                others[LABEL] = pa.array(map(name_of.get, others[LABEL].to_pylist()), pa.string())
+            if names:
+                others[LABEL] = named_labels(source, names, others[LABEL], file)
+            elif label and pa.types.is_integer(others[LABEL].type):  # As other files may give it.
+                others[LABEL] = others[LABEL].cast(pa.string())
             yield _Job(file, start, pictures.to_pylist()), others
             start += len(batch)
 
@@ -149,19 +145,12 @@ def _label_column(schema: pa.Schema, options: Options, file: Path) -> str | None
     label = options.label or next(usual, None)
     if label and label not in schema.names:
         raise ShardmillError(f"{file} has no column {label!r}. {suggest(label, schema.names)}")
-    if label and (
-        pa.types.is_nested(schema.field(label).type) or not _storable(schema.field(label))
+    field = schema.field(label) if label else None
+    if field and (
+        pa.types.is_nested(field.type) or not (_storable(field) or field.type == pa.null())
     ):
         raise ShardmillError(f"{file}: {label!r} must hold one class for each row. Set `label`.")
     return label
-
-
-def _class_names(schema: pa.Schema, label: str | None) -> list[str] | None:
-    """The names that Hugging Face's `datasets` keeps in the file's metadata."""
-    with suppress(LookupError, RecursionError, TypeError, ValueError):
-        names = json.loads(schema.metadata[b"huggingface"])["info"]["features"][label]["names"]
-        return [str(name) for name in names]
-    return None
 
 
 def _storable(field: pa.Field) -> bool:

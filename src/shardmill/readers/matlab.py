@@ -48,7 +48,7 @@ class Array:
         self.read(8)  # Past the padding, where zlib compares its checksum.
 
 
-def find(file: BinaryIO, name: str) -> Array:
+def find(file: BinaryIO, name: str) -> Array | None:
     """The variable of that name, valid until `file` is next used. Faults are `ValueError`s."""
     file.seek(0)
     if file.read(128)[124:] != b"\x00\x01IM":
@@ -62,7 +62,7 @@ def find(file: BinaryIO, name: str) -> Array:
         if kind == _MATRIX and (array := _array(read, name)):
             return array
         file.seek(end)
-    raise ValueError(f"it has no array of numbers named {name!r}")
+    return None
 
 
 def _array(read: Read, name: str) -> Array | None:

@@ -22,7 +22,7 @@ from shardmill.errors import ShardmillError
 from shardmill.readers.arrow import record_batch
 from shardmill.readers.pixels import channels_first
 from shardmill.readers.source import CLASS, FEATURES, IMAGE, LABEL, TARGET, Source, rows_per_batch
-from shardmill.readers.splits import SPLIT_WORDS, by_split, visible_files
+from shardmill.readers.splits import SPLIT_WORDS, NamedSplits, by_split, visible_files
 from shardmill.store.columns import Traits
 
 MOST_AXES = 16
@@ -37,7 +37,7 @@ _TRAITS = {"image": IMAGE, "features": FEATURES, LABEL: CLASS, "target": TARGET}
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class Options(NamedSplits):
     """An `.npz` file, or a folder of them, with keys such as `train_images` or `x_test`."""
 
     regression: bool = False
@@ -51,7 +51,7 @@ def read(path: Path, options: Options) -> Source:
     traits = _TRAITS | ({LABEL: TARGET} if options.regression else {})
 
     def batches() -> Iterator[tuple[str, pa.RecordBatch]]:
-        for file_split, group in by_split(path, files).items():
+        for file_split, group in by_split(path, files, options.splits_from).items():
             for file in group:
                 for split, batch in _batches(file, file_split, options):
                     for name in batch.schema.names:
@@ -92,17 +92,19 @@ def _batches(file: Path, file_split: str, options: Options) -> Iterator[tuple[st
         splits: dict[str | None, dict[str, _Member]] = {}
         for name in sorted(archive.namelist()):
             member = _open(file, archive, name)
-            split, column = _parse_key(member)
+            split, column = _parse_key(member, options.splits_from == "names")
             if other := splits.setdefault(split, {}).get(column):
                 raise ShardmillError(
                     f"{file}: {other.key!r} and {member.key!r} mean the same. Remove one."
                 )
             splits[split][column] = member
         if None in splits and len(splits) > 1:
-            key = next(iter(splits[None].values())).key
+            split = next(filter(None, splits))
+            key, other_key = (next(iter(splits[s].values())).key for s in (None, split))
             raise ShardmillError(
-                f"{file}: the key {key!r} names no split, while others do. "
-                f"Rename it, as in 'train_{key}', or remove it."
+                f"{file}: the key {key!r} names no split, while {other_key!r} was taken for "
+                f"{split}. Rename it, as in 'train_{key}', or set `splits_from: none` if keys do "
+                "not mean splits here."
             )
         for split, members in splits.items():
             rows = {member.key: member.shape[0] for member in members.values()}
@@ -153,13 +155,14 @@ def _open(file: Path, archive: ZipFile, name: str) -> _Member:
     return member
 
 
-def _parse_key(member: _Member) -> tuple[str | None, str]:
+def _parse_key(member: _Member, find_split: bool) -> tuple[str | None, str]:
     split, column = None, member.key
     for pattern in (
         r"(?P<split>[^\W_]+)[_ .-](?P<column>.+)",
         r"(?P<column>.+)[_ .-](?P<split>.+)",
     ):
-        if (match := re.fullmatch(pattern, column)) and match["split"].lower() in SPLIT_WORDS:
+        match = re.fullmatch(pattern, column)
+        if find_split and match and match["split"].lower() in SPLIT_WORDS:
             split, column = SPLIT_WORDS[match["split"].lower()], match["column"]
             break
     if column.lower() == "x":  # Keras's name for any input.

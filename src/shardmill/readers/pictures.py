@@ -31,6 +31,7 @@ _PNG_MODES = {b"\x08\x00\x00\x00\x00": "L", b"\x08\x02\x00\x00\x00": "RGB"}
 _HARMLESS_CHUNKS = {b"IHDR", b"IDAT", b"IEND", b"pHYs", b"sRGB", b"gAMA", b"cHRM", b"tIME"}
 
 _JPEG = b"\xff\xd8"
+_METADATA = {marker.to_bytes(2) for marker in (*range(0xFFE0, 0xFFF0), 0xFFFE)}
 _JPEG_MODES = {(8, 1): "L", (8, 3): "RGB"}
 _FRAME, _SCAN = (0xFFC0, 0xFFC2), 0xFFDA
 _HARMLESS_SEGMENTS = {0xFFE0, 0xFFDB, 0xFFC4, 0xFFDD, 0xFFFE}
@@ -67,6 +68,14 @@ def read_pixels(
     picture = picture if picture.mode == mode else picture.convert(mode)
     shape = (picture.height, picture.width, len(layout))
     return np.ndarray(shape, np.uint8, picture.tobytes("raw", layout))
+
+
+def jpeg_content(data: bytes) -> memoryview | None:
+    """A JPEG without the metadata at its start, or None for another format."""
+    start = len(_JPEG)
+    while data[start : start + 2] in _METADATA:
+        start += 2 + int.from_bytes(data[start + 2 : start + 4])
+    return memoryview(data)[start:] if data.startswith(_JPEG) else None
 
 
 def _flattened(picture: Image.Image, background: int) -> Image.Image:

@@ -16,14 +16,14 @@ from shardmill.readers.arrow import record_batch
 from shardmill.readers.leaf import CLIENT
 from shardmill.readers.pixels import channels_first
 from shardmill.readers.source import CLASS, IMAGE, LABEL, Source, rows_per_batch
-from shardmill.readers.splits import by_split, visible_files
+from shardmill.readers.splits import NamedSplits, by_split, visible_files
 
 _COLUMNS = {"pixels": "image", "snippets": "text"}
 _SHAKESPEARE_WINDOW = 80
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class Options(NamedSplits):
     """HDF5 files with `examples/CLIENT/{pixels,label}` or `examples/CLIENT/snippets`."""
 
 
@@ -34,7 +34,7 @@ def read(path: Path, options: Options) -> Source:
     source = Source((), traits={"image": IMAGE, LABEL: CLASS})
     batches = (
         (split, batch)
-        for split, group in by_split(path, files).items()
+        for split, group in by_split(path, files, options.splits_from).items()
         for file in group
         for batch in _batches(file, source)
     )

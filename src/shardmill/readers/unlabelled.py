@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.errors import ShardmillError
-from shardmill.readers.arrow import from_arrow, is_ragged, to_arrow
+from shardmill.readers.arrow import from_arrow, is_ragged, is_text, to_arrow
 from shardmill.readers.classes import canonical, place_of
 from shardmill.readers.source import LABEL, Batches, Source
 from shardmill.readers.spool import Backlog
@@ -27,26 +27,42 @@ class LabelFacts:
 
     given: bool = False
     """Whether any label is neither missing nor -1."""
-    minus_one: bool = False
+    first_minus_one: str | None = None
+    """The place of the first row with -1."""
     first_missing: str | None = None
     """The place of the first row with no label."""
 
     def __add__(self, later: "LabelFacts") -> "LabelFacts":
         return LabelFacts(
             self.given or later.given,
-            self.minus_one or later.minus_one,
+            self.first_minus_one or later.first_minus_one,
             self.first_missing or later.first_missing,
         )
 
 
 def unlabelled_splits(facts: Mapping[str, LabelFacts], classes: Sequence[Any] = ()) -> set[str]:
     """The splits whose labels are all missing. -1 is a label where train or `classes` has it."""
-    real = facts.get("train", LabelFacts()).minus_one or -1 in map(canonical, classes)
+    real = _has_minus_one(facts, classes)
     return {
         split
         for split, found in facts.items()
-        if split != "train" and not found.given and not (real and found.minus_one)
+        if split != "train" and not found.given and not (real and found.first_minus_one)
     }
+
+
+def _has_minus_one(facts: Mapping[str, LabelFacts], classes: Sequence[Any]) -> bool:
+    return bool(facts.get("train", LabelFacts()).first_minus_one) or -1 in map(canonical, classes)
+
+
+def _refuse_stray_minus_one(facts: Mapping[str, LabelFacts], classes: Sequence[Any]) -> None:
+    """As a class that train lacks, -1 would move the ids of all others."""
+    if "train" in facts and not _has_minus_one(facts, classes):
+        for found in facts.values():
+            if found.given and found.first_minus_one:
+                raise ShardmillError(
+                    f"{found.first_minus_one} has the label -1, which no train row has. If it "
+                    "means no label, remove the row. If it is a class, list it in `classes`."
+                )
 
 
 def settle_labels(source: Source, classes: Sequence[Any] | int | None, scratch: Path) -> None:
@@ -85,10 +101,11 @@ def _settled(
     for split, batch in batches:
         has_column = has_column or LABEL in batch.schema.names
         given, minus_one, missing = _survey(batch, source)
-        place = (
-            place_of(batch, int(missing.argmax()), split, rows[split]) if missing.any() else None
-        )
-        facts[split] = facts.get(split, LabelFacts()) + LabelFacts(given, minus_one, place)
+        firsts = [
+            place_of(batch, int(flags.argmax()), split, rows[split]) if flags.any() else None
+            for flags in (minus_one, missing)
+        ]
+        facts[split] = facts.get(split, LabelFacts()) + LabelFacts(given, *firsts)
         rows[split] += len(batch)
         if split != "train" and not facts[split].given:
             if split not in waiting:
@@ -99,7 +116,10 @@ def _settled(
             yield from labelled(split, [batch])
 
     declared = source.classes if classes is None else classes
-    bare = unlabelled_splits(facts, declared if isinstance(declared, Sequence) else ())
+    listed = declared if isinstance(declared, Sequence) else ()
+    bare = unlabelled_splits(facts, listed)
+    if not _is_target(source):
+        _refuse_stray_minus_one(facts, listed)
     if "train" in facts:  # It may have had no such column, while a later split has.
         yield from labelled("train", ())
     for split in sorted(waiting, key=lambda split: split in bare):
@@ -113,30 +133,34 @@ def _without_labels(batch: pa.RecordBatch) -> pa.RecordBatch:
     return batch.drop_columns([name for name in (LABEL, LABEL_FILE) if name in batch.schema.names])
 
 
-def _survey(batch: pa.RecordBatch, source: Source) -> tuple[bool, bool, np.ndarray]:
-    """Whether any label is given, whether any is -1, and which rows lack theirs.
+def _is_target(source: Source) -> bool:
+    return LABEL in source.traits and source.traits[LABEL].role == "target"
+
+
+def _survey(batch: pa.RecordBatch, source: Source) -> tuple[bool, np.ndarray, np.ndarray]:
+    """Whether any label is given, which rows have -1, and which rows lack their label.
 
     NaN in a regression target is not given, but its row is whole: a loader can mask it.
     """
-    if LABEL not in batch.schema.names:
-        return False, False, np.ones(len(batch), bool)
-    *_, (values, rows) = levels = list(_levels(batch[LABEL]))
-    missing = np.zeros(len(batch), bool)
-    for level, owners in levels:
-        if level.null_count:
-            missing[owners[np.asarray(level.is_null())]] = True
-    if pa.types.is_null(values.type):
-        return False, False, missing
-    if LABEL in source.traits and source.traits[LABEL].role == "target":
-        numbers = np.asarray(from_arrow(values.drop_null()))
-        known = numbers[numbers == numbers]
-        return bool((known != -1).any()), bool((known == -1).any()), missing
+    minus_one, missing = np.zeros((2, len(batch)), bool)
+    if LABEL not in batch.schema.names or batch[LABEL].type == pa.null():
+        return False, minus_one, ~missing
+    for values, rows in _levels(batch[LABEL]):
+        if values.null_count:
+            missing[rows[np.asarray(values.is_null())]] = True
+    if values.null_count == len(values):
+        return False, minus_one, missing
+    if _is_target(source) and not is_text(values.type):
+        numbers = np.asarray(from_arrow(values), np.float64)
+        minus_one[rows[numbers == -1]] = True
+        return bool((numbers[~np.isnan(numbers)] != -1).any()), minus_one, missing
     coded = values.dictionary_encode(null_encoding="encode")
     labels = [canonical(label) for label in coded.dictionary.to_pylist()]
-    if None in labels:
-        blank = np.array([label is None for label in labels])
-        missing[rows[blank[np.asarray(from_arrow(coded.indices))]]] = True
-    return any(label not in (None, -1) for label in labels), -1 in labels, missing
+    for special, flags in ((-1, minus_one), (None, missing)):
+        if special in labels:
+            codes = np.asarray(from_arrow(coded.indices))
+            flags[rows[np.array([label == special for label in labels])[codes]]] = True
+    return any(label not in (None, -1) for label in labels), minus_one, missing
 
 
 def _levels(array: pa.Array) -> Iterator[tuple[pa.Array, np.ndarray]]:
