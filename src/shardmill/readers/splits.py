@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Literal
 
 from shardmill.errors import ShardmillError
-from shardmill.readers.holdout import Holdout  # noqa: F401
 
 SPLIT_WORDS = {
     **dict.fromkeys(["train", "training"], "train"),
