@@ -48,10 +48,11 @@ def tokenized(entry: Entry, root: Path, scratch: Path) -> Source:
     if not entry.tokenizing.window:
         settle_labels(source, entry.reading.classes, scratch)
     columns, schema = _text_columns(source, entry)
+    key = source.attributes.get("split_by")
     entry = _with_defaults(entry, source.attributes)
     job = Job(entry, source, columns, schema, side_files, scratch)
     job.check()
-    _arrange(source, entry, columns, side_files)
+    _arrange(source, entry, columns, (key,) if key else columns, side_files)
     job.tokenize()
     return source
 
@@ -89,7 +90,9 @@ def _with_defaults(entry: Entry, attributes: dict[str, Any]) -> Entry:
     return replace(entry, reading=reading, tokenizing=tokenizing, vocabulary=vocabulary)
 
 
-def _arrange(source: Source, entry: Entry, columns: tuple[str, ...], files: SideFiles) -> None:
+def _arrange(
+    source: Source, entry: Entry, columns: tuple[str, ...], key: tuple[str, ...], files: SideFiles
+) -> None:
     """Put the rows in their final splits, which comes before anything is fitted."""
     tokenizing, holdout = entry.tokenizing, entry.reading.split
     if tokenizing.resources:
@@ -102,7 +105,7 @@ def _arrange(source: Source, entry: Entry, columns: tuple[str, ...], files: Side
     if tokenizing.join:
         source.batches = windows.joined(source.batches, tokenizing.join, columns)
     # Also with no `split` here: that of `materialize` must not go by ids, which refitting changes.
-    source.batches = ((split, with_input_key(batch, columns)) for split, batch in source.batches)
+    source.batches = ((split, with_input_key(batch, key)) for split, batch in source.batches)
     if holdout and tokenizing.window and holdout.by in (None, WHOLE_ROW):
         source.batches = windows.hold_out_ends(
             source.batches,

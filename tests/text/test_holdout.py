@@ -41,3 +41,19 @@ def test_a_lone_short_text_may_go_to_test(seed, put, build):
     folder = put({"a.txt": "abcdefghij" * 9 + "\nabcdef\n"})
     data = build(folder, "lines", "characters", window=4, split={"test": 0.5, "seed": seed})
     assert len(data["train"]) + len(data["test"]) == 2 * (45 - 4) + 2
+
+
+def test_a_later_split_goes_by_the_texts_too(put, build):
+    def held_out(count):
+        folder = put({"a.txt": "".join(f"w{n}\n" for n in range(count))})
+        data = build(folder, "lines", keep_text=True, storage={"split": {"test": 0.3}})
+        return set(data["test"].column("text"))
+
+    assert set() < held_out(50) < held_out(200)
+
+
+def test_a_later_split_keeps_a_tree_with_its_phrases(put, build):
+    folder = put({"trees.txt": "".join(f"(2 (2 a{n}) (2 b{n}))\n" for n in range(30))})
+    data = build(folder, "sst", phrases=True, storage={"split": {"test": 0.5}})
+    train, test = ({*data[name].column("source_line")} for name in ("train", "test"))
+    assert train and test and not train & test

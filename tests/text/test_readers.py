@@ -170,9 +170,10 @@ def test_glue_layouts(put, build):
     }
     folder = put(files)
     data = build(folder / "MNLI", "nli", keep_text=True)
-    assert (sizes(data), data.classes) == ({"train": 2, "validation_matched": 1}, NLI)
+    assert sizes(data) == {"train": 2, "validation_matched": 1, "test_matched": 1}
+    assert data.classes == NLI
     assert data["train"].column("premise") == ['"Go', 'c"']
-    assert data.counts["rows dropped: no gold label"] == 1
+    assert "label" not in data["test_matched"].columns
     assert "label" not in build(folder / "MNLI/test_matched.tsv", "nli").columns
     assert build(folder / "QNLI", "nli").classes == ["entailment", "not_entailment"]
 
@@ -247,3 +248,9 @@ def test_any_line_is_a_tree_or_is_refused():
         assert nodes[0][1:] == [0, len(words)]
         assert line.count("(") == line.count(")") == len(nodes)
     assert parsed > 50
+
+
+@pytest.mark.parametrize("ids", [[5, 6], [[5], [6]], [0.5]])
+def test_numbers_are_not_tokenized_as_digits(ids, put, refusal):
+    message = refusal(put({"a.jsonl": json.dumps({"text": ids})}), "table", text="text")
+    assert "'text'" in message and "list" in message

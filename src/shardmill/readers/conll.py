@@ -51,7 +51,8 @@ class _Layout:
 
 
 def read(path: Path, options: Options) -> Source:
-    source, files = Source((), {LABEL: CLASS}), line_files.data_files(path)
+    source = Source((), {LABEL: CLASS})
+    files = line_files.data_files(path, source.counts)
     train_files = line_files.splits(path, files, options).get("train", [])
     train = next(filter(None, (_layout(file, options.encoding) for file in train_files)), None)
 

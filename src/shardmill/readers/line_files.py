@@ -24,12 +24,14 @@ BLANK_LINES, EMPTY_FILES = "lines skipped: blank", "files skipped: no rows"
 Row = tuple[int, int, Sequence[Any]]
 """The line on which a row starts, about how many characters it has, and its values."""
 
-_NOT_DATA = re.compile(r"(readme|licen[cs]e)\b", re.IGNORECASE)
+_NOT_DATA = re.compile(r"(?i:readme|licen[cs]e)(\.|$)|(README|LICEN[CS]E)\b")
 
 
-def data_files(path: Path) -> list[Path]:
+def data_files(path: Path, counts: Counter[str]) -> list[Path]:
     """The file `path`, or the files below it but for a README and a licence."""
-    files = [file for file in visible_files(path) if file == path or not _NOT_DATA.match(file.name)]
+    found = visible_files(path)
+    files = [file for file in found if file == path or not _NOT_DATA.match(file.name)]
+    counts["files skipped: README or licence"] += len(found) - len(files)
     if not files:
         raise ShardmillError(f"{path} holds no data file. Check `input`.")
     return files

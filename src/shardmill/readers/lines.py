@@ -52,7 +52,8 @@ def column_name(file: Path) -> str:
 
 
 def read(path: Path, options: Options) -> Source:
-    files = line_files.data_files(path)
+    source = Source(())
+    files = line_files.data_files(path, source.counts)
     labels = [file for file in files if column_name(file).lower() in ("label", "labels")]
     if options.label or path.is_file():
         labels = _matching(options.label, files, path) if options.label else []
@@ -70,7 +71,7 @@ def read(path: Path, options: Options) -> Source:
         )
     if options.whole and len(columns) > 1:
         raise ShardmillError("`whole` takes one column of text and no labels. Drop it, or them.")
-    source = Source((), dict.fromkeys(texts, Traits(served=True)))
+    source.traits = dict.fromkeys(texts, Traits(served=True))
     source.traits |= {LABEL: CLASS} if labels else {}
     used = [file for group in columns.values() for file in group]
     source.counts["files skipped: in no column"] += len({*files} - {*used})

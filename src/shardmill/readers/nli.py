@@ -14,11 +14,10 @@ from shardmill.readers.arrow import record_batch
 from shardmill.readers.classes import canonical, place_of
 from shardmill.readers.source import CLASS, LABEL, Source
 from shardmill.readers.splits import NamedSplits, by_split, split_named
-from shardmill.readers.tabular.cells import folded
+from shardmill.readers.tabular.cells import NoRowsError, folded
 from shardmill.readers.tabular.files import format_suffix, read_cells, relative
 from shardmill.readers.tabular.layout import Dialect
 from shardmill.readers.tabular.typed import as_text
-from shardmill.readers.text_files import Encoded
 from shardmill.store.columns import SOURCE_FILE, SOURCE_LINE, Traits
 
 CLASSES = ("entailment", "neutral", "contradiction")
@@ -37,12 +36,13 @@ _NO_GOLD = ["-", "-1", "hidden"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options(Dialect, Encoded, NamedSplits):
+class Options(Dialect, NamedSplits):
     """Pairs as `premise` and `hypothesis`, with `label`, `genre` and `pair_id` where given."""
 
 
 def read(path: Path, options: Options) -> Source:
-    files = line_files.data_files(path)
+    source = Source((), dict.fromkeys(SENTENCES[:2], Traits(served=True)) | {LABEL: CLASS})
+    files = line_files.data_files(path, source.counts)
     parts = {lines.column_name(file) for file in files}
     if {"sent1", "sent2"} <= parts:
         columns = {name: f"sent{n}" for n, name in enumerate(SENTENCES, 1) if f"sent{n}" in parts}
@@ -51,7 +51,6 @@ def read(path: Path, options: Options) -> Source:
         )
         source = lines.read(path, reading)
     else:
-        source = Source((), dict.fromkeys(SENTENCES[:2], Traits(served=True)) | {LABEL: CLASS})
         chosen = files if path.is_file() else _one_of_each(path, files)
         source.counts["files skipped: copies, or not rows"] += len(files) - len(chosen)
         source.batches = _tables(path, chosen, options, source.counts)
@@ -81,12 +80,18 @@ def _tables(
     splits = by_split(root, files, dialect.splits_from)
     # GLUE's test files have no labels, and one of them alone is read as `train`.
     labelled = [file for file in splits.get("train", ()) if split_named(file.name) != "test"]
-    found = {
-        file: _columns(file, relative(file, root), dialect, file in labelled) for file in files
-    }
+    found, faults = {}, []
+    for file in files:
+        try:
+            found[file] = _columns(file, relative(file, root), dialect, file in labelled)
+        except NoRowsError as fault:
+            faults.append(fault)
+    if not found:
+        raise faults[0]
+    counts[line_files.EMPTY_FILES] += len(faults)
     stored = [name for name in _SPELLINGS if any(name in columns for columns in found.values())]
     for split, group in splits.items():
-        for file in group:
+        for file in filter(found.__contains__, group):
             columns, name = found[file], relative(file, root)
             wanted = [*columns.values()]
             for cells in read_cells(file, name, dialect, wanted, counts, only=True):

@@ -34,7 +34,8 @@ class Options(Encoded, NamedSplits):
 
 
 def read(path: Path, options: Options) -> Source:
-    files = line_files.data_files(path)
+    source = Source((), {LABEL: CLASS}, attributes={"pad_id": 0})
+    files = line_files.data_files(path, source.counts)
     kinds = {file: nli_layout.kind(file) for file in files if file == path or _is_hdf5(file)}
     data = [file for file in kinds if kinds[file] == "source" and file.match(options.files)]
     if not data:
@@ -49,7 +50,6 @@ def read(path: Path, options: Options) -> Source:
             f"{', '.join(splits)}. Give each split its outputs, or none."
         )
 
-    source = Source((), {LABEL: CLASS}, attributes={"pad_id": 0})
     sides = nli_layout.side_files(files, kinds, data[0])
     source.assets |= {name: _as_stored(file, options.encoding) for name, file in sides.items()}
     dictionaries = {

@@ -53,7 +53,8 @@ class _Tag(NamedTuple):
 def read(path: Path, options: Options) -> Source:
     if path.is_file():
         raise ShardmillError(f"{path} is one file. Give the folder, so that its tags are tracked.")
-    files, wanted = line_files.data_files(path), names_among(options.suffix)
+    source = Source((), {"reference": Traits(served=True)}, encoded=True)
+    files, wanted = line_files.data_files(path, source.counts), names_among(options.suffix)
     suffixes = {file: found[1] for file in files if (found := _SENTENCES.fullmatch(file.name))}
     for suffix in wanted:
         if suffix not in suffixes.values():
@@ -62,7 +63,6 @@ def read(path: Path, options: Options) -> Source:
                 + suggest(suffix, suffixes.values())
             )
     chosen = [file for file, suffix in suffixes.items() if suffix in wanted]
-    source = Source((), {"reference": Traits(served=True)}, encoded=True)
     source.counts["files skipped: other domains"] += len(suffixes) - len(chosen)
     if rules := _rules(files, options, path):
         source.attributes["rules"] = rules

@@ -73,7 +73,7 @@ def read(path: Path, options: Options) -> Source:
         found = rows(file, options.phrases and split == "train")
         return line_files.batches(found, columns, file, path)
 
-    files = line_files.data_files(path)
+    files = line_files.data_files(path, source.counts)
     source.batches = line_files.read_files(path, files, options, batches, source.counts)
     return source
 
