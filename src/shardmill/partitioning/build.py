@@ -9,7 +9,7 @@ from shardmill.errors import ShardmillError
 from shardmill.partitioning import holdout
 from shardmill.partitioning.apportion import NOBODY, Cells, deal, share_out
 from shardmill.partitioning.assignment import Assignment, Seats
-from shardmill.partitioning.data import TRAIN, Data, Labels
+from shardmill.partitioning.data import NO_LABEL, TRAIN, Data, Labels
 from shardmill.partitioning.draws import stream
 from shardmill.partitioning.plan import Holdings, Plan
 from shardmill.partitioning.repair import require_rows, top_up
@@ -78,9 +78,13 @@ def _other_split(
     if data.common.test == "matching" and split in assignment.others:
         return assignment.others[split]
     rng, labels = stream(data.common.seed, f"split {split}"), data.classes[split]
+    known = data.classes[TRAIN]
+    if data.label and split not in data.having(data.label):
+        # With no labels to match, all rows are of one class, and the clients' sizes are matched.
+        labels = Labels(np.zeros_like(labels.ids), [NO_LABEL])
+        known = Labels(np.zeros_like(known.ids), [NO_LABEL])
     if data.common.test == "even":
         return Seats(round_robin(labels.rows, owners, rng))
-    known = data.classes[TRAIN]
     found = deal(
         labels.rows, share_out(labels.totals, class_counts(train, known, owners), rng), rng
     )
@@ -95,8 +99,8 @@ def _other_split(
 def class_counts(seats: Seats, labels: Labels, clients: int) -> Cells:
     """The class × client table's entries above 0, in order of class and then of client."""
     keys = seats.pick(labels.ids) * clients + seats.owners
-    if seats.owners.min(initial=0) == NOBODY:
-        keys = keys[seats.owners != NOBODY]
+    if min(seats.owners.min(initial=0), labels.ids.min(initial=0)) == NOBODY:
+        keys = keys[(seats.owners != NOBODY) & (keys >= 0)]
     if len(labels.names) * clients <= len(keys):
         table = np.bincount(keys)
         keys = np.flatnonzero(table)

@@ -1,5 +1,6 @@
 """What a scheme sees of a dataset."""
 
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from shardmill.errors import ShardmillError, suggest
-from shardmill.partitioning.apportion import group, tally
+from shardmill.partitioning.apportion import NOBODY, group, tally
 from shardmill.partitioning.options import Common
 from shardmill.store.columns import Ragged, Values
 
@@ -23,7 +24,7 @@ NO_LABEL = "(no label)"
 
 @dataclass(frozen=True)
 class Labels:
-    """The class of each row of one split."""
+    """The class of each row of one split, or `NOBODY` if the split was stored without labels."""
 
     ids: np.ndarray
     names: list[Any]
@@ -91,14 +92,13 @@ class Data:
 
     @cached_property
     def classes(self) -> dict[str, Labels]:
-        """The labels of each split. Rows with no label make up a class of their own."""
+        """The labels of each split. Among labelled rows, those with none make up a class."""
         if self.label is None:
             ids = {split: np.full(table.rows, -1) for split, table in self.tables.items()}
             names: list[Any] = []
         elif self.label == self._class_column:
-            ids = {
-                split: last_labels(table.read(self.label)) for split, table in self.tables.items()
-            }
+            tables = self.having(self.label)
+            ids = {split: last_labels(table.read(self.label)) for split, table in tables.items()}
             names = list(self.train.manifest.classes or [])
             names += range(len(names), max(int(part.max(initial=-1)) for part in ids.values()) + 1)
         else:
@@ -106,10 +106,18 @@ class Data:
         if any(part.min(initial=0) < 0 for part in ids.values()):
             ids = {split: np.where(part < 0, len(names), part) for split, part in ids.items()}
             names = [*names, NO_LABEL]
-        return {split: Labels(part, names) for split, part in ids.items()}
+        return {
+            split: Labels(ids[split] if split in ids else np.full(table.rows, NOBODY), names)
+            for split, table in self.tables.items()
+        }
+
+    def having(self, name: str) -> dict[str, "Table"]:
+        """The splits that have a column: all, except that some may lack the labels."""
+        self.train.column(name)
+        return {split: table for split, table in self.tables.items() if name in table.columns}
 
     def distinct(self, name: str) -> tuple[dict[str, np.ndarray], list[Any]]:
-        """A column's values over all splits, sorted, and each row's place among them.
+        """A column's values over the splits that have it, sorted, and each row's place among them.
 
         The place is -1 for NaN and for empty text.
         """
@@ -119,7 +127,7 @@ class Data:
                 f"Column {name!r} has several values in a row. Name a column with one number or "
                 "one text in each row."
             )
-        found = {split: number_values(table.read(name)) for split, table in self.tables.items()}
+        found = {split: number_values(t.read(name)) for split, t in self.having(name).items()}
         seen = {value for _, values in found.values() for value in values}
         ordered = sorted(value for value in seen if value == value and value != "")
         place = {value: number for number, value in enumerate(ordered)}
@@ -158,8 +166,13 @@ def last_labels(values: Values) -> np.ndarray:
     return np.where(latest > edges[:-1], flat[latest], -1)
 
 
+def identity(text: str) -> str:
+    """An id without the spaces around it, and with its accents composed."""
+    return unicodedata.normalize("NFC", text.strip())
+
+
 def number_values(values: Values) -> tuple[np.ndarray, list[Any]]:
-    """A number for each row, and the value that each stands for: text without spaces around it."""
+    """A number for each row, and the value that each stands for: for text, its `identity`."""
     from shardmill.partitioning import kernels
 
     if isinstance(values, Ragged):
@@ -182,5 +195,5 @@ def number_values(values: Values) -> tuple[np.ndarray, list[Any]]:
     numbers[new] = np.arange(len(new))
     if isinstance(values, Ragged):
         spans = zip(offsets[new].tolist(), offsets[new + 1].tolist(), strict=True)
-        return numbers[first], [str(data.data[a:b], "utf-8").strip() for a, b in spans]
+        return numbers[first], [identity(str(data.data[a:b], "utf-8")) for a, b in spans]
     return numbers[first], values[new].tolist()

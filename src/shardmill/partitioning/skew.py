@@ -7,6 +7,7 @@ from functools import cache, lru_cache
 import numpy as np
 
 from shardmill.errors import ShardmillError
+from shardmill.partitioning.apportion import NOBODY
 from shardmill.partitioning.data import Data
 from shardmill.partitioning.draws import stream
 from shardmill.partitioning.options import Common
@@ -31,7 +32,7 @@ class Skew:
     source: str
     image: bool
     owners: int | np.ndarray
-    """One client, or the client of each row of the split."""
+    """One client, or the client of each row of the split. A row of `NOBODY` stays as it is."""
 
     def __call__(self, values: np.ndarray, rows: np.ndarray) -> np.ndarray:
         owners = self.owners
@@ -41,9 +42,9 @@ class Skew:
             angles = (
                 np.take(rotation, owners, mode="wrap") if listed else owners * np.array(rotation)
             )
-            values = _rotated(values, angles % 360)
+            values = _rotated(values, np.where(owners == NOBODY, 0, angles % 360))
         if len(rows) and self.common.noise:
-            deviations = self.common.noise * owners / max(self.clients - 1, 1)
+            deviations = self.common.noise * owners.clip(0) / max(self.clients - 1, 1)
             noise = _normal(self.common.seed, self.source, rows, values[0].size)
             top = np.iinfo(values.dtype).max if self.image and values.dtype.kind in "iu" else 1
             noise *= (deviations * top).astype(np.float32)[:, None]

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from shardmill.partitioning.apportion import tally
 from shardmill.partitioning.data import TRAIN
 from shardmill.runtime.split import Split
 
@@ -61,7 +62,7 @@ class Client(Mapping[str, Split]):
         return float(self.partition.weights[self.id])
 
     def class_counts(self, split: str = TRAIN) -> np.ndarray:
-        """The number of rows of each of the partition's `classes`."""
+        """The number of rows of each of the partition's `classes`: 0 without labels."""
         rows = self[split].rows
         labels = self.partition._data.classes[self.partition.plan.splits[split].source]
-        return np.bincount(labels.ids[rows], minlength=len(labels.names))
+        return tally(labels.ids[rows], len(labels.names))

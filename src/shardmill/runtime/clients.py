@@ -12,13 +12,15 @@ import numpy as np
 
 from shardmill.errors import OutOfRange, unknown
 from shardmill.partitioning import report, stored
+from shardmill.partitioning.apportion import NOBODY
 from shardmill.partitioning.assignment import Seats
 from shardmill.partitioning.build import make_plan
-from shardmill.partitioning.data import TRAIN, Data
+from shardmill.partitioning.data import TRAIN, Data, identity
 from shardmill.partitioning.options import Common
 from shardmill.partitioning.plan import Plan
 from shardmill.partitioning.sampling import sample_clients
 from shardmill.partitioning.schemes import from_arguments
+from shardmill.partitioning.schemes.natural import held_out_rows
 from shardmill.partitioning.skew import Part, Skew, skewed_column
 from shardmill.runtime.client import Client
 from shardmill.runtime.dataset import Dataset, open_dataset
@@ -88,23 +90,30 @@ class Partition(Sequence[Client]):
     def pooled(self) -> Mapping[str, Split]:
         """For each split, every row that any client has, once. A split that was not dealt is whole.
 
-        A row has the noise and rotation of the first client that has it, and all its features.
+        With `natural` it also has the rows of held-out users, who have no train rows. A row has
+        all its features, and the noise and rotation of the first client that has it.
         """
-        pooled = _Splits(self.dataset)
+        pooled, held_out = _Splits(self.dataset), {}
+        if self.plan.scheme == "natural" and len(self.dataset) > 1:
+            held_out = held_out_rows(self._data, self.plan.options["column"])
         for name, held in self.plan.splits.items():
+            if held.source == name and not held_out and not held.sizes.any():
+                continue
             seats, whole = Seats.of(held.load()), self.dataset[held.source]
             whole.by_index(seats.row_numbers())  # Refuses numbers that the dataset does not have.
             owners = np.full(len(whole), len(self))
             np.minimum.at(owners, seats.row_numbers(), seats.owners)
-            rows = whole.by_index(np.flatnonzero(owners < len(self)))
+            owners[owners == len(self)] = NOBODY
+            rows = whole.subset((owners != NOBODY) | held_out.get(held.source, False))
             pooled[name] = self._with_skew(rows, held.source, owners)
         return pooled
 
     def by_name(self, name: Any) -> Client:
         """The client that the data calls `name`."""
-        if str(name) not in self._numbers:
-            raise unknown("client named", name, self._numbers)
-        return Client(self, self._numbers[str(name)])
+        for spelling in (str(name), identity(str(name))):
+            if spelling in self._numbers:
+                return Client(self, self._numbers[spelling])
+        raise unknown("client named", name, self._numbers)
 
     def sample(
         self, count: int | float, round: int, *, seed: int | None = None, weighted: bool = False
@@ -119,7 +128,7 @@ class Partition(Sequence[Client]):
         return [Client(self, number) for number in chosen.tolist()]
 
     def class_counts(self, split: str = TRAIN) -> np.ndarray:
-        """The number of rows by `[client, class]`."""
+        """The number of rows by `[client, class]`: 0 in a split without labels."""
         if split not in self.plan.splits:
             raise unknown("split", split, self.plan.splits)
         cells = report.split_cells(self._data, self.plan, split)

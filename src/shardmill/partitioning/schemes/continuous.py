@@ -33,7 +33,7 @@ class Options(Clients):
 
 
 def assign(data: Data, options: Options, rng: Random) -> Assignment:
-    values = {split: _numbers(data, split, options) for split in data.tables}
+    values = {split: _numbers(data, split, options) for split in data.having(options.column)}
     if values[TRAIN].min() == values[TRAIN].max() and options.strictness:
         raise ShardmillError(
             f"Column {options.column!r} has the same value in every train row, so it orders "

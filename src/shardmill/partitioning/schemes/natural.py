@@ -77,6 +77,13 @@ def assign(data: Data, options: Options, rng: Random) -> Assignment:
     return Assignment(clients, seats[TRAIN], False, seats, names=names, reasons=reasons)
 
 
+def held_out_rows(data: Data, column: str) -> dict[str, np.ndarray]:
+    """By split, whether each row has a value that no train row has, and that is thus no client."""
+    ids, values = data.distinct(column)
+    unseen = np.r_[Seats(ids[TRAIN]).sizes(len(values)) == 0, False]
+    return {split: unseen[found] for split, found in ids.items()}
+
+
 def _at_most(option: str, asked: int, there: int, column: str) -> None:
     if asked > there:
         raise ShardmillError(
