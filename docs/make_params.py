@@ -17,7 +17,7 @@ from shardmill.params import download, materialize, partition, tokenize
 from shardmill.partitioning.options import Common
 from shardmill.partitioning.schemes import SCHEMES, scheme_module
 from shardmill.readers import READERS, reader
-from shardmill.readers.splits import Holdout
+from shardmill.readers.holdout import Holdout
 from shardmill.runtime.settings import Settings
 
 PAGE = Path(__file__).with_name("params.md")

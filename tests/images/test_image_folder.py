@@ -119,6 +119,12 @@ def test_a_large_jpeg_that_is_scaled_while_decoding(orientation, shape):
     assert_near(decoded(data, size=(60, 40)), expected, 10)
 
 
+def test_the_loss_of_a_scan_s_low_bits_is_counted(tmp_path):
+    put(tmp_path / "in/a/1.png", encoded(np.array([[0, 4095]], np.uint16)))
+    counts = build(tmp_path / "in", "image-folder").manifest.counts
+    assert counts == {"images cut from 16 bits to 8": 1}
+
+
 def test_mixed_sizes_need_a_size(tmp_path):
     put(folder_of(tmp_path / "in", "a/1.png") / "b/2.png", encoded(PIXELS))
     with pytest.raises(

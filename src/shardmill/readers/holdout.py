@@ -87,9 +87,10 @@ class Holdout:
 
 
 def model_inputs(schema: pa.Schema, traits: Mapping[str, Traits]) -> list[str]:
-    """The columns that batches hold by default, but for labels."""
+    """The columns that batches hold by default, but for labels. Failing those, untokenized text."""
     served = [name for name in schema.names if traits.get(name, Traits()).served]
-    return [n for n in served if n != LABEL and traits[n].role not in ("class", "target")]
+    inputs = [n for n in served if n != LABEL and traits[n].role not in ("class", "target")]
+    return inputs or [name for name in schema.names if name == "text"]
 
 
 def with_input_key(batch: pa.RecordBatch, inputs: Sequence[str]) -> pa.RecordBatch:

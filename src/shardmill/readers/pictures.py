@@ -64,7 +64,7 @@ def read_pixels(
         elif getattr(picture, "is_animated", False):
             counts["images cut to their first frame"] += 1
         ImageOps.exif_transpose(picture, in_place=True)
-        picture = _flattened(picture, background)
+        picture = _flattened(picture, background, counts)
     picture = picture if picture.mode == mode else picture.convert(mode)
     shape = (picture.height, picture.width, len(layout))
     return np.ndarray(shape, np.uint8, picture.tobytes("raw", layout))
@@ -78,8 +78,9 @@ def jpeg_content(data: bytes) -> memoryview | None:
     return memoryview(data)[start:] if data.startswith(_JPEG) else None
 
 
-def _flattened(picture: Image.Image, background: int) -> Image.Image:
+def _flattened(picture: Image.Image, background: int, counts: Counter[str]) -> Image.Image:
     if picture.mode.startswith("I;16") or (picture.mode, picture.format) == ("I", "PPM"):
+        counts["images cut from 16 bits to 8"] += 1
         return Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
     if picture.mode in ("I", "F"):
         raise ValueError("its 32-bit values have no set range; the `npz` reader takes such arrays")
