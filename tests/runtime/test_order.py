@@ -282,3 +282,21 @@ def test_state_from_other_data_or_another_order_is_refused(train, store, source,
 def test_ranks_with_no_process_group_need_a_seed(train):
     with pytest.raises(ShardmillError, match="same seed"):
         train.loader(8, True, rank=0, world_size=2)
+
+
+@pytest.mark.parametrize("mode", ["tokens", "exact", "buckets"])
+@settings(max_examples=15)
+@given(rows=st.integers(1, 600), power=st.integers(0, 40), size=st.integers(2, 40))
+def test_weighted_batches_by_length_are_as_many_in_each_epoch(train, mode, rows, power, size):
+    weights = np.random.default_rng(rows).random(rows) ** power
+    (loader,) = loaders(train[:rows], 1, batch_size=size, weights=weights, **MODES[mode])
+    steps, lengths = len(loader), train.table.lengths("input_ids")
+    for _ in range(5):
+        batches = indices(loader)
+        assert (
+            len(batches) == steps and 0 < min(map(len, batches)) <= max(map(len, batches)) <= size
+        )
+        counts = np.bincount(flat(batches), minlength=rows)
+        assert counts.sum() == rows and np.abs(counts - weights / weights.sum() * rows).max() < 2
+        assert mode != "tokens" or all(len(b) * lengths[b].max() <= 300 for b in batches)
+        assert mode != "exact" or all(np.ptp(lengths[b]) == 0 for b in batches)

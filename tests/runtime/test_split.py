@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import shardmill
+import support
 from shardmill import ShardmillError
 
 
@@ -104,3 +105,21 @@ def test_a_missing_split_or_dataset_is_named(train, tmp_path):
         data["trian"]
     with pytest.raises(ShardmillError, match="is not a dataset"):
         shardmill.open_dataset(tmp_path)
+
+
+def test_a_split_without_labels_is_chosen_from_joined_and_loaded(tmp_path):
+    rows = {"features": np.arange(8, dtype=np.float32)[:, None]}
+    splits = {"train": rows | {"label": np.arange(8) % 2}, "test": rows}
+    train, test = shardmill.open_dataset(support.write(tmp_path / "d", splits)).values()
+    for split in (test.subsample(0.5), train + test, test + train, train.without("label") + test):
+        batch = next(iter(split.loader(3, True, rename={"label": "labels"}, one_hot=True)))
+        assert list(batch) == list(split[0]) == list(split.columns) == ["features"]
+    for needs_labels in (
+        lambda: test["label"],
+        lambda: test.column("label"),
+        lambda: test.random_split([0.5, 0.5], stratify=True),
+        lambda: test.random_split([0.5, 0.5], by="label"),
+        lambda: len((train + test).loader(weights="balanced")),
+    ):
+        with pytest.raises(ShardmillError, match="without labels"):
+            needs_labels()

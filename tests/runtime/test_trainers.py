@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import support
+from shardmill.store.columns import Ragged, Traits
 
 ROWS, STEPS = 33, 5  # The last step has one row of its own, and borrows another.
 
@@ -16,6 +17,13 @@ ROWS, STEPS = 33, 5  # The last step has one row of its own, and borrows another
 def ranks(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
     support.write(folder / "data", {"train": {"features": np.ones((ROWS, 2), np.float32)}})
+    ids = Ragged.from_rows(np.ones(row + 1, np.int32) for row in range(ROWS))
+    texts = {"input_ids": ids, "label": np.arange(ROWS, dtype=np.float32)}
+    traits = {
+        "input_ids": Traits(role="ids", served=True, mask="attention_mask"),
+        "label": Traits(role="target", served=True),
+    }
+    support.write(folder / "texts", {"train": texts}, traits)
     launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     launch += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     environment = os.environ | {"PYTHONPATH": str(support.ROOT / "tests"), "HF_HUB_OFFLINE": "1"}
@@ -26,7 +34,8 @@ def ranks(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    "trainer", ["ddp", "accelerate", "lightning", "lightning, made early", "trainer"]
+    "trainer",
+    ["ddp", "ddp after a look", "accelerate", "lightning", "lightning, made early", "trainer"],
 )
 def test_the_model_sees_each_row_once_in_each_epoch(ranks, trainer):
     assert [len(batches) for batches in ranks[trainer]] == [2 * STEPS] * 2
@@ -41,6 +50,12 @@ def test_the_model_sees_each_row_once_in_each_epoch(ranks, trainer):
 def test_lightning_predicts_each_row_once(ranks, case):
     seen = [row for batches in ranks[case] for batch in batches for row in batch]
     assert sorted(seen) == list(range(ROWS))
+
+
+def test_the_trainer_evaluates_and_predicts_each_text_once(ranks):
+    for loss, lengths in ranks["trainer, evaluating"]:
+        assert lengths == list(range(1, ROWS + 1))
+        assert loss == pytest.approx((ROWS - 1) / 2, abs=1)  # Its last batch is filled up.
 
 
 @pytest.mark.parametrize("trainer", ["lightning", "trainer"])

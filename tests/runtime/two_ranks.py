@@ -15,6 +15,7 @@ import support
 
 folder, rank = Path(sys.argv[1]), int(os.environ["RANK"])
 train = shardmill.open_dataset(folder / "data")["train"]
+texts = shardmill.open_dataset(folder / "texts")["train"]
 seen, results = [], {}
 early = train.loader(4, True, distributed=True, columns=["index", "features"])
 unaware = train.loader(4, True, columns=["index", "features"])
@@ -85,10 +86,23 @@ class NoResumeRecipe(transformers.Trainer):
     get_train_dataloader = Trainer.get_train_dataloader
 
 
-def hugging_face(kind, out, resume=None):
+class TextModel(torch.nn.Linear):
+    """Gives each row's length and label. The label is the row's number."""
+
+    def __init__(self):
+        super().__init__(1, 1)
+
+    def forward(self, input_ids, attention_mask, labels):
+        seen.append(labels.tolist())
+        lengths = attention_mask.sum(1, keepdim=True).float()
+        return {"loss": super().forward(lengths).mean() * 0 + labels.mean(), "logits": lengths}
+
+
+def hugging_face(kind, out):
     arguments = transformers.TrainingArguments(
         folder / out,
         per_device_train_batch_size=4,
+        per_device_eval_batch_size=4,
         gradient_accumulation_steps=2,
         num_train_epochs=2,
         save_steps=1,
@@ -97,7 +111,19 @@ def hugging_face(kind, out, resume=None):
         report_to="none",
         disable_tqdm=True,
     )
-    kind(Model(), arguments, train_dataset=train).train(resume and str(folder / resume))
+    return kind(TextModel(), arguments, train_dataset=texts, eval_dataset=texts)
+
+
+def evaluate():
+    trainer = hugging_face(Trainer, "on")
+    return trainer.evaluate()["eval_loss"], trainer.predict(texts).predictions.ravel().tolist()
+
+
+def look_then_ddp():
+    block = support.doc_blocks("docs/distributed.md", "python")[0]
+    block = block.replace("\nmodel =", "\nif rank == 0: next(iter(loader))\nmodel =")
+    assert "rank == 0" in block
+    exec(block, {"train": train, "model": Model(), "torch": torch, "rank": rank})
 
 
 def larger_batches():
@@ -113,10 +139,14 @@ note("lightning, made early", lambda: fit(early))
 note("lightning, larger", lambda: fit(larger_batches(), "pl/step=2.ckpt"))
 note("predict", predict)
 note("predict, given", lambda: predict(larger_batches()))
-note("trainer", lambda: hugging_face(Trainer, "hf"))
+note("ddp after a look", look_then_ddp)
+note("trainer", lambda: hugging_face(Trainer, "hf").train())
 for step, done in ((1, 2), (3, 5), (4, 7)):
-    note(f"trainer from {done}", lambda s=step: hugging_face(Trainer, "on", f"hf/checkpoint-{s}"))
-note("trainer, skipping", lambda: hugging_face(NoResumeRecipe, "on", "hf/checkpoint-1"))
+    saved = f"{folder}/hf/checkpoint-{step}"
+    note(f"trainer from {done}", lambda saved=saved: hugging_face(Trainer, "on").train(saved))
+saved = f"{folder}/hf/checkpoint-1"
+note("trainer, skipping", lambda: hugging_face(NoResumeRecipe, "on").train(saved))
+results["trainer, evaluating"] = evaluate()
 note("lightning, unaware", lambda: fit(unaware))
 note("accelerate, unaware", lambda: list(accelerate.Accelerator(cpu=True).prepare(unaware)))
 note("unaware", lambda: train.loader(4))

@@ -22,7 +22,13 @@ _NO_LIMIT = 1 << 62
 
 
 class Buckets:
-    def __init__(self, lengths: np.ndarray, settings: Settings, indices: np.ndarray) -> None:
+    def __init__(
+        self,
+        lengths: np.ndarray,
+        settings: Settings,
+        indices: np.ndarray,
+        weights: np.ndarray | None,
+    ) -> None:
         """`lengths` is `[row, stream]`, for the streams that are padded apart."""
         self._settings = settings
         self._limits = (settings.batch_size or _NO_LIMIT, settings.max_tokens or _NO_LIMIT)
@@ -44,14 +50,26 @@ class Buckets:
         for longest, stream in zip(self._widths.T, widths.T, strict=True):
             np.maximum.at(longest, buckets, stream)
         self._buckets = buckets.astype(np.min_scalar_type(len(self._widths)))  # To sort by radix.
+        self._batches = None
+        """The number of batches, where it would else change with the rows that are drawn."""
+        if weights is not None and settings.sizes_vary and len(weights):
+            self._batches = self._most_batches(weights)
+
+    @cached_property
+    def by_length(self) -> np.ndarray:
+        """All places, bucket by bucket."""
+        return np.argsort(self._buckets, kind="stable")
 
     def arrange(self, places: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
         """`places` batch by batch, and the batches' edges. Rows stay near their first position."""
-        if self._settings.drop_last and not self._exact and not self._settings.max_tokens:
+        if self._settings.drop_last and not self._settings.sizes_vary:
             places = places[: len(places) - len(places) % self._limits[0]]
         buckets = self._buckets[places]
         by_length = np.argsort(buckets, kind="stable")
         edges = _cut(buckets[by_length].astype(np.int64), self._widths, *self._limits, self._exact)
+        while self._batches and (lacking := self._batches + 1 - len(edges)) > 0:
+            largest = np.argsort(-np.diff(edges), kind="stable")[:lacking]
+            edges = np.union1d(edges, (edges[largest] + edges[largest + 1]) // 2)
         sizes = np.diff(edges)
         chosen = permutation.uniform(seed, len(sizes)) if self._settings.shuffled else 0
         order = np.argsort(by_length[edges[:-1] + (chosen * sizes).astype(np.int64)])
@@ -62,7 +80,16 @@ class Buckets:
     @cached_property
     def fingerprint(self) -> int:
         arrays = xxhash.xxh3_64_intdigest(self._buckets.tobytes() + self._widths.tobytes())
-        return permutation.key(arrays, self._limits, self._exact, self._settings.drop_last)
+        parts = [arrays, self._limits, self._exact, self._settings.drop_last]
+        return permutation.key(*parts, *([self._batches] if self._batches else []))
+
+    def _most_batches(self, weights: np.ndarray) -> int:
+        """Enough batches for any draw along `by_length`: fewer rows never need more batches."""
+        shares = np.bincount(self._buckets, weights) / weights.sum() * len(weights)
+        ends, slack = np.cumsum(shares), 1e-3  # The draw sums the weights in another order.
+        most = (np.ceil(ends + slack) - np.floor(ends - shares - slack)).astype(np.int64)
+        buckets = np.repeat(np.arange(len(shares)), most * (shares > 0))
+        return min(len(_cut(buckets, self._widths, *self._limits, self._exact)) - 1, len(weights))
 
 
 def _ranks(values: np.ndarray) -> np.ndarray:

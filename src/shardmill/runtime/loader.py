@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 from torch.utils.data import DataLoader
 
+from shardmill.base.generators import seeded
 from shardmill.errors import ShardmillError
 from shardmill.runtime import ranks
+from shardmill.runtime.agreement import Agreement
 from shardmill.runtime.feed import Feed
-from shardmill.runtime.fields import renamed
 from shardmill.runtime.order import Epoch, Order
 from shardmill.runtime.permutation import key
+from shardmill.runtime.progress import Progress
 from shardmill.runtime.settings import Settings, whole
 from shardmill.runtime.trainers import (
     EpochSampler,
@@ -41,65 +43,71 @@ class Loader(DataLoader[Any]):
         if not isinstance(settings, Settings) or (stock and not keeps_order(stock)):
             raise ShardmillError("A loader cannot be rebuilt from its parts. Use Split.loader.")
         super().__init__(dataset, batch_sampler=NoBatchSampler(self))
-        own = self.__dict__  # DataLoader refuses to have some of these set, and is slow to.
-        own.update(settings=settings, sampler=EpochSampler(self), _split=dataset)
-        own.update(batch_size=settings.batch_size, drop_last=settings.drop_last)
-        own.update(_next=(settings.epoch, 0), _reached=None, _agreed=False, _planned=None)
-        own["_names"] = renamed(list(self._feed.recipe.fields), settings.rename)
-        own["_seed"] = ranks.draw_seed(settings)
+        # Trainers read these, and DataLoader lets no one set them beside a batch sampler.
+        object.__setattr__(self, "sampler", EpochSampler(self))
+        object.__setattr__(self, "batch_size", settings.batch_size)
+        object.__setattr__(self, "drop_last", settings.drop_last)
+        self.settings, self._split = settings, dataset
+        self._planned: tuple[Any, Epoch] | None = None
+        self._names = self._feed.recipe.batch_keys()
+        self._progress = Progress(ranks.draw_seed(settings), settings.epoch)
+        talks = settings.distributed or ranks.needs_agreement(settings)
+        self._agreement = Agreement() if talks else None
         if ranks.in_group():
             self._ranks()
 
-    settings: Settings
-    _split: "Split"
-    _names: list[str]
-    _seed: int
-    _next: tuple[int, int]
-    """The epoch of the next pass, and its first position."""
-    _reached: list[int] | None
-    """The epoch and position of the latest pass, until it has ended."""
-    _agreed: bool
-    _planned: tuple[Any, Epoch] | None
-
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
-        settings, names = self.settings, self._names
-        (number, start), own = self._next, self._ranks()
-        epoch = self._epoch(number, start, own)
-        reached = [number, start]
-        self.__dict__.update(_next=(number + 1, 0), _reached=reached)
-        for reached[1], values in self._feed(epoch, own, key(self._seed, number, "draws")):
-            if settings.map is None:
-                yield values if settings.as_tuple else dict(zip(names, values, strict=False))
-            else:
-                batch = settings.map(dict(zip(names, values, strict=True)))
-                as_tuple = settings.as_tuple and isinstance(batch, Mapping)
-                yield tuple(batch.values()) if as_tuple else batch
-        if self._reached is reached:
-            self.__dict__["_reached"] = None
+        settings, names, progress = self.settings, self._names, self._progress
+        own = self._ranks()
+        (number, start), seed = progress.upcoming, progress.seed
+        batches = self._feed(self._epoch(number, start, own), own, key(seed, number, "draws"))
+        if self._agreement and own.size > 1:
+            order = f"epoch {number} with seed {seed}" if settings.shuffled else "stored order"
+            note = f"{order} from position {start} of loader {self._design():x}"
+            batches = self._agreement.watched(batches, note, (progress.moves, progress.finished))
+        running = progress.begin(shared=own.size > 1)
+        try:
+            for end, values in batches:
+                if settings.map is not None:
+                    with seeded(key(seed, number, "map", end, own.rank)):
+                        batch = settings.map(dict(zip(names, values, strict=True)))
+                    if settings.as_tuple and isinstance(batch, Mapping):
+                        batch = tuple(batch.values())
+                else:
+                    batch = values if settings.as_tuple else dict(zip(names, values, strict=False))
+                # Python handles signals at calls and loops, so none may come before the yield.
+                running.position, progress.current = end, running
+                yield batch
+                if running.looks:
+                    progress.go_on(running)
+            progress.finish(running)
+        finally:
+            progress.close(running)
 
     def __len__(self) -> int:
         """The batches that this rank gets in a whole epoch."""
-        number = (self._reached or self._next)[0]
-        return self._epoch(number, 0, self._ranks()).steps.count
+        own = self._ranks()
+        return self._epoch(self._progress.reached[0], 0, own).steps.count
 
     def set_epoch(self, epoch: int, skip: int = 0) -> None:
         """Make the next pass this epoch, less its first `skip` steps.
 
         If the next pass is to start within that epoch already, it keeps its position.
         """
-        epoch = whole("epoch", epoch, 0)
+        epoch, position = whole("epoch", epoch, 0), 0
         if whole("skip", skip, 0):
             steps = self._epoch(epoch, 0, self._ranks()).steps
             inside = skip <= steps.count
-            self._next = epoch, steps.batches(skip - 1, skip)[2][0] if inside else len(self._split)
-        elif epoch != self._next[0]:
-            self._next = epoch, 0
-        self._reached = None
+            position = steps.batches(skip - 1, skip)[2][0] if inside else len(self._split)
+        elif epoch == self._progress.upcoming[0]:
+            position = self._progress.upcoming[1]
+        self._progress.move_to(epoch, position)
 
     def state_dict(self) -> dict[str, int]:
         """How far the delivered batches have come: a few integers, the same on all ranks."""
-        step_rows, place = self._step_rows(), self._reached or self._next
-        numbers = (*place, self._seed, step_rows, self._split.fingerprint, self._order.fingerprint)
+        step_rows, progress = self._step_rows(), self._progress
+        fingerprints = self._split.fingerprint, self._order.fingerprint
+        numbers = (*progress.reached, progress.seed, step_rows, *fingerprints)
         return dict(zip(_STATE, numbers, strict=True))
 
     def load_state_dict(self, state: Mapping[str, int]) -> None:
@@ -114,15 +122,16 @@ class Loader(DataLoader[Any]):
         if state["order"] != self._order.fingerprint:
             raise ShardmillError(
                 "This state was saved from a loader that orders rows in another way. Use the same "
-                "shuffle, weights, batching, max_tokens, stream_above and window."
+                "shuffle, weights, batching, max_tokens, stream_above and window, or start a new "
+                "epoch with set_epoch."
             )
         epoch, position = (whole(name, state[name], 0) for name in _STATE[:2])
         if position > len(self._split):
             raise ShardmillError(f"This state's position, {position:,}, lies past the last row.")
         if self._step_rows() > state["step_rows"] and 0 < position < len(self._split):
             refuse_counting_trainer(sys._getframe(1).f_globals.get("__name__", ""))
-        self._next, self._reached = (epoch, position), None
-        self._seed = whole("seed", state["seed"], None)
+        self._progress.seed = whole("seed", state["seed"], None)
+        self._progress.move_to(epoch, position)
 
     @property
     def slow_steps(self) -> tuple[str, ...]:
@@ -144,17 +153,21 @@ class Loader(DataLoader[Any]):
 
     def _ranks(self) -> ranks.Ranks:
         found = ranks.find_ranks(self.settings)
-        if not self._agreed and ranks.needs_agreement(self.settings):
-            steps = (self.settings.batch_size, self.settings.drop_last, self._next)
-            plan = key(self._split.fingerprint, self._order.fingerprint, *steps)
-            self._seed, self._agreed = ranks.agree(self.settings, self._seed, plan), True
+        agreement, progress = self._agreement, self._progress
+        if agreement and not agreement.settled and found.size > 1:
+            progress.seed = agreement.settle(progress.seed, self.settings.seed, self._design())
         return found
+
+    def _design(self) -> int:
+        """Differs between loaders that cannot share an epoch."""
+        steps = self.settings.batch_size, self.settings.drop_last, self.settings.epoch
+        return key(self._split.fingerprint, self._order.fingerprint, *steps)
 
     def _step_rows(self) -> int:
         return self._ranks().size * (self.settings.batch_size or 1)
 
     def _epoch(self, number: int, start: int, own: ranks.Ranks) -> Epoch:
-        wanted = (self._seed, number, start, own)
+        wanted = (self._progress.seed, number, start, own)
         if self._planned is None or self._planned[0] != wanted:
-            self.__dict__["_planned"] = wanted, self._order.epoch(*wanted)
-        return self._planned[1]  # type: ignore[index]
+            self._planned = wanted, self._order.epoch(*wanted)
+        return self._planned[1]

@@ -72,10 +72,10 @@ class Order:
 
     @cached_property
     def _buckets(self) -> Buckets:
-        return Buckets(self._lengths(), self._settings, self._split.indices)
+        return Buckets(self._lengths(), self._settings, self._split.indices, self._weights)
 
     def _places(self, seed: int) -> tuple[Places, int | None]:
-        drawn = None if self._weights is None else _draw(self._weights, key(seed, "weights"))
+        drawn = None if self._weights is None else self._drawn(self._weights, key(seed, "weights"))
         shuffled, window = self._settings.shuffled, None
         if self._streamed and self._rows:
             blocks = self._own_blocks if drawn is None else _Blocks(self._split, drawn)
@@ -89,6 +89,12 @@ class Order:
             return np.asarray, window
         permuted = partial(permutation.permute, seed, self._rows)
         return permuted if drawn is None else lambda positions: drawn[permuted(positions)], window
+
+    def _drawn(self, weights: np.ndarray, seed: int) -> np.ndarray:
+        if not self._settings.sizes_vary:
+            return _draw(weights, seed)
+        by_length = self._buckets.by_length  # Then each bucket's count is close to its share too.
+        return by_length[_draw(weights[by_length], seed)]
 
     @cached_property
     def _own_blocks(self) -> "_Blocks":

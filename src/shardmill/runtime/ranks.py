@@ -51,33 +51,15 @@ def draw_seed(settings: "Settings") -> int:
             "The ranks must shuffle alike, and no process group of this size can share a seed. "
             "Pass the same seed on all ranks."
         )
-    if settings.shuffled or (settings.transform is not None and not several):
+    draws = settings.transform is not None or settings.map is not None
+    if settings.shuffled or (draws and not several):
         return int(torch.randint(2**53, ()))
     return 0
 
 
 def needs_agreement(settings: "Settings") -> bool:
-    """Whether `agree` must be called. Given ranks and a seed, a loader talks to no one."""
+    """Given ranks and a seed, a loader talks to no one."""
     if not in_group() or dist.get_world_size() == 1:
         return False
     unseeded = settings.seed is None and settings.shuffled
     return settings.distributed or (unseeded and settings.world_size == dist.get_world_size())
-
-
-def agree(settings: "Settings", seed: int, plan: int) -> int:
-    """Rank 0's seed, once all ranks are found to have one `plan`. All ranks must call this."""
-    heard: list = [None] * dist.get_world_size()
-    dist.all_gather_object(heard, (seed, settings.seed, plan))
-    seeds, given, plans = zip(*heard, strict=True)
-    if len(set(plans)) > 1:
-        raise ShardmillError(
-            "The ranks' loaders differ in their rows, batch size or order, so rows would be lost "
-            "and repeated. Make the same loader on all ranks, or pass world_size=1 if each rank "
-            "has its own rows."
-        )
-    if len(set(given)) > 1:
-        raise ShardmillError(
-            f"The ranks have the seeds {list(given)}, so rows would be lost and repeated. Pass "
-            "the same seed on all ranks; each row gets its own random draws anyway."
-        )
-    return seeds[0]

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from shardmill.errors import ShardmillError
-from shardmill.runtime.fields import batch_fields
+from shardmill.runtime.fields import batch_fields, renamed
 from shardmill.runtime.fillers import find_fillers
 from shardmill.runtime.normalizing import Normalizer
 from shardmill.runtime.padding import Layout
@@ -43,6 +43,21 @@ class Recipe:
         # With `channels_first` it asks for DL4J's layout, which regression has too.
         if settings.one_hot and not (self.table.manifest.classes or settings.channels_first):
             raise ShardmillError("one_hot needs class labels, and this dataset has none.")
+
+    def batch_keys(self) -> list[str]:
+        """The keys of a batch after `rename`, which may name labels that this split lacks."""
+        rename = self.settings.rename or {}
+        keys = renamed(list(self.fields), rename, self.table.absent)
+        for name, cut in self.table.cuts.items():
+            of_tokens = self.table.manifest.columns[cut.source].role == "ids"
+            if rename.get(name) == "labels" and of_tokens and cut.start == 1 and cut.length:
+                raise ShardmillError(
+                    f"{name!r} is shifted by one token already, and a transformers model shifts "
+                    "its `labels` again. For such a model, pass columns=['input_ids'] and "
+                    "map=lambda batch: batch | {'labels': batch['input_ids']}. For a loss of "
+                    f"your own, keep the name {name!r}."
+                )
+        return keys
 
     def row_bytes(self) -> int:
         """About how large a row is once it is assembled."""
@@ -104,7 +119,7 @@ class Recipe:
             )
         return {
             name: how
-            if isinstance(how, Normalizer) and name in stored
+            if isinstance(how, Normalizer) and (name in stored or name in self.table.absent)
             else Normalizer.of(manifest, stored.get(name, name), how)
             for name, how in asked.items()
         }

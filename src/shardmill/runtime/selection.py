@@ -1,5 +1,6 @@
 """Choose places in a split: by number, at random, by class, or by weight."""
 
+import warnings
 from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
@@ -10,6 +11,8 @@ from shardmill.errors import OutOfRange, ShardmillError
 from shardmill.partitioning.apportion import scatter
 from shardmill.partitioning.data import last_labels, number_values
 from shardmill.runtime import permutation
+from shardmill.store.table import no_labels
+from shardmill.store.windows import Windows
 
 if TYPE_CHECKING:
     from shardmill.runtime.split import Split
@@ -37,6 +40,8 @@ def groups_of(split: "Split", column: str | bool) -> np.ndarray:
     """A number from 0 for each row: that of its value in `column`, or for True of its class."""
     classes = [name for name, found in split.columns.items() if found.role == "class"]
     if not isinstance(column, str):
+        if not classes and split.table.absent:
+            raise no_labels(next(iter(split.table.absent)))
         if not classes:
             raise ShardmillError("This split has no class labels. Name a column to go by.")
         column = "label" if "label" in classes else classes[0]
@@ -109,3 +114,33 @@ def deal_groups(sizes: np.ndarray, seed: int, groups: np.ndarray) -> np.ndarray:
     parts = np.zeros(len(counts), np.int64)
     parts[order] = np.repeat(wanted, np.diff(ends, prepend=0) + 1)
     return parts[groups]
+
+
+def in_stretches(
+    table: Windows, rows: np.ndarray, parts: np.ndarray, seed: int, classes: np.ndarray | None
+) -> np.ndarray:
+    """`parts` dealt anew, so that each takes whole sequences and the least number are cut."""
+    sequences = table.owners(rows)
+    turns = permutation.permute(seed, int(sequences.max(initial=0)) + 1, sequences)
+    classes = np.zeros_like(parts) if classes is None else classes
+    return scatter(parts[np.lexsort((parts, classes))], np.lexsort((rows, turns, classes)))
+
+
+def without_overlap(table: Windows, rows: np.ndarray, parts: np.ndarray) -> np.ndarray:
+    """`parts`, with -1 for each window that shares a step with a smaller part."""
+    parts, sizes = parts.copy(), np.bincount(parts)
+    taken = np.zeros(len(rows), bool)
+    for part in sorted(np.flatnonzero(sizes), key=lambda part: (sizes[part], -part)):
+        parts[taken & (parts == part)] = -1
+        if not (parts == part).any():
+            raise ShardmillError(
+                f"Each of the {sizes[part]:,} windows of part {part + 1} shares steps with another "
+                "part. Ask for fewer or larger parts, or for shorter windows."
+            )
+        taken |= table.touching(rows[parts == part])[rows]
+    if dropped := int((parts < 0).sum()):
+        warnings.warn(
+            f"{dropped:,} of {len(rows):,} windows are in no part: they share steps with another.",
+            stacklevel=3,
+        )
+    return parts

@@ -18,7 +18,7 @@ class Settings:
     shuffle: bool = False
     """Give each epoch a new random order. By default rows come in stored order."""
     seed: int | None = None
-    """Decides the order and the transforms' draws. By default, drawn from torch's generator."""
+    """Decides the order and the draws of `transform` and `map`. By default, drawn by torch."""
     epoch: int = 0
     """The epoch of the first pass."""
     drop_last: bool = False
@@ -110,6 +110,11 @@ class Settings:
     @property
     def shuffled(self) -> bool:
         return bool(self.shuffle) or self.weights is not None
+
+    @property
+    def sizes_vary(self) -> bool:
+        """Whether the rows' lengths decide how many of them a batch holds."""
+        return self.batching == "exact" or self.max_tokens is not None
 
     @property
     def by_length(self) -> bool:

@@ -29,7 +29,7 @@ from shardmill.store.columns import (
 )
 from shardmill.store.joining import join_tables
 from shardmill.store.table import Table
-from shardmill.store.windows import forecast_windows
+from shardmill.store.windows import Windows, forecast_windows
 
 Edit = Callable[[Any, np.ndarray], Any]
 
@@ -145,7 +145,9 @@ class Split(torch.utils.data.Dataset[Any]):
         if not (isinstance(fraction, Real) and 0 <= float(fraction) <= 1):
             raise ShardmillError(f"fraction must lie between 0 and 1, and is {fraction!r}.")
         count = min(max(round(fraction * len(self)), whole("least", least, 0)), len(self))
-        return self.random_split([count, len(self) - count], seed, stratify)[0]
+        sizes, seed = np.array([count, len(self) - count]), key(whole("seed", seed, None), "parts")
+        classes = selection.groups_of(self, stratify) if stratify else None
+        return self.subset(selection.deal_rows(sizes, seed, classes) == 0)
 
     def random_split(
         self,
@@ -158,6 +160,8 @@ class Split(torch.utils.data.Dataset[Any]):
 
         `stratify` gives all parts the same mix of classes, or of a named column. `by` names a
         column whose equal values stay together, so the sizes are then only near those asked for.
+        Windows that overlap go in unbroken stretches, less those that would share steps with a
+        smaller part.
         """
         sizes, seed = (
             selection.part_sizes(parts, len(self)),
@@ -165,11 +169,16 @@ class Split(torch.utils.data.Dataset[Any]):
         )
         if by and stratify:
             raise ShardmillError("Parts are stratified or by group. Pass one of stratify and by.")
+        table = self.table
         if by:
             owners = selection.deal_groups(sizes, seed, selection.groups_of(self, by))
         else:
             classes = selection.groups_of(self, stratify) if stratify else None
             owners = selection.deal_rows(sizes, seed, classes)
+        if isinstance(table, Windows) and table.reach:
+            if not by:
+                owners = selection.in_stretches(table, self.rows, owners, seed, classes)
+            owners = selection.without_overlap(table, self.rows, owners)
         return [self.subset(owners == part) for part in range(len(sizes))]
 
     def windows(self, length: int, horizon: int = 0, stride: int = 1) -> "Split":
@@ -225,7 +234,7 @@ class Split(torch.utils.data.Dataset[Any]):
         return self.rows_at(places).copy() if self._indices is None else self._indices[places]
 
     def read(self, name: str) -> Values:
-        if name not in self.columns:
+        if name in self._hidden:
             raise unknown("column", name, self.columns)
         return self.apply_edits(name, self.table.read(name, self._rows), self.rows)
 
@@ -260,17 +269,21 @@ class Split(torch.utils.data.Dataset[Any]):
 
 
 def concat(splits: Iterable[Split]) -> Split:
-    """The rows of several splits, end to end, with `index` numbered anew from 0."""
+    """The rows of several splits, end to end, with `index` numbered anew from 0.
+
+    They have the columns that all of the splits have, so labels only if none lacks them.
+    """
     splits = list(splits)
     if not splits or not all(isinstance(split, Split) for split in splits):
         raise ShardmillError("concat takes a list of one or more splits.")
-    if any((s._edits, s._hidden) != (splits[0]._edits, splits[0]._hidden) for s in splits):
+    if any(split._edits != splits[0]._edits for split in splits):
         raise ShardmillError(
             "These splits are edited in different ways, as clients with feature skew are. "
             "Give each its own loader."
         )
     table, firsts = join_tables([split.table for split in splits])
     rows = np.concatenate([split.rows + first for split, first in zip(splits, firsts, strict=True)])
+    hidden = tuple(name for split in splits for name in split._hidden)
     if len(rows) == table.rows and (rows == np.arange(len(rows))).all():
-        return replace(splits[0], table=table, _rows=None, _indices=None)
-    return replace(splits[0], table=table, _rows=rows, _indices=np.arange(len(rows)))
+        return Split(table, None, None, splits[0]._edits, hidden)
+    return Split(table, rows, np.arange(len(rows)), splits[0]._edits, hidden)

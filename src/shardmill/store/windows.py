@@ -54,8 +54,10 @@ class Windows(Table):
         lengths = [base.lengths(source) for source in sources]
         if any((other != lengths[0]).any() for other in lengths[1:]):
             raise ShardmillError(f"Windows need equal lengths in {sources}; cut fewer columns.")
-        reach = max(cut.stop for cut in cuts.values())
-        counts = np.maximum((lengths[0] - reach) // stride + 1, 0)
+        steps = max(cut.stop for cut in cuts.values())
+        self.reach = (steps - 1) // stride
+        """How many windows on each side of a window share a step with it."""
+        counts = np.maximum((lengths[0] - steps) // stride + 1, 0)
         self.first = np.concatenate([[0], np.cumsum(counts)])
         """The first window of each row of the base, then the number of windows."""
         self.rows = int(self.first[-1])
@@ -95,6 +97,14 @@ class Windows(Table):
     def owners(self, rows: np.ndarray) -> np.ndarray:
         """The row of the base that each window lies in."""
         return self.first[1:].searchsorted(rows, "right")
+
+    def touching(self, rows: np.ndarray) -> np.ndarray:
+        """For each window, whether it is one of `rows` or shares a step with one."""
+        owners = self.owners(rows)
+        starts = np.maximum(rows - self.reach, self.first[owners])
+        stops = np.minimum(rows + 1 + self.reach, self.first[owners + 1])
+        opened, closed = (np.bincount(ends, minlength=self.rows + 1) for ends in (starts, stops))
+        return np.cumsum(opened - closed)[:-1] > 0
 
     def within(self, rows: np.ndarray) -> np.ndarray:
         """The windows that lie in these rows of the base, in order."""
