@@ -259,3 +259,8 @@ def test_a_side_table_may_tell_007_from_7_and_have_no_header(build):
     table = {"file": "index.csv", "key": "who", "label": 1, "names": ["who", "fault"]}
     data = build(CSV, files, features="{who}/*.csv", table=table)
     assert (data["who"], data.names()) == (["007", "7"], ["yes", "no"])
+
+
+def test_fractions_that_repeat_are_classes(build):
+    text = "".join(f"1,{n % 30 / 4}\n" for n in range(600))
+    assert len(build(CSV, text, label_column=1).classes) == 30

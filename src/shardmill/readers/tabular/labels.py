@@ -18,6 +18,7 @@ from shardmill.readers.tabular.cells import (
     ColumnRef,
     blank,
     distinct,
+    file_names,
     flags,
     listed,
     matches,
@@ -25,7 +26,7 @@ from shardmill.readers.tabular.cells import (
 from shardmill.readers.tabular.gaps import Missing
 from shardmill.readers.tabular.numbers import numbers, tidied
 from shardmill.readers.tabular.typed import as_text, single
-from shardmill.store.columns import Ragged
+from shardmill.store.columns import SOURCE_FILE, SOURCE_LINE, Ragged
 
 LabelPer = Literal["step", "sequence", "last"]
 
@@ -151,10 +152,10 @@ def _same_ids(labels: pa.Array) -> np.ndarray:
 
 
 def count_labels(census: LabelCensus, labels: pa.Array, cells: Cells, split: str) -> None:
-    """Add each different label with its own line. The stage knows only its sequence's first."""
+    """Add each label with its own line. The stage knows only its sequence's first."""
     flat = labels.flatten() if is_ragged(labels.type) else labels
-    firsts = np.asarray(from_arrow(pc.index_in(pc.unique(flat), flat)))
-    if split != "train":  # Only the stage can tell whether -1 means that there is no label.
-        firsts = firsts[np.array([canonical(flat[at].as_py()) != -1 for at in firsts], bool)]
-    places = replace(cells, columns={LABEL: flat}).take(firsts)
-    census.add(record_batch(places.columns | places.sources()), LABEL, "", 0)
+    # Only the stage can tell whether -1 means that a split has no labels.
+    if split == "train" or canonical(flat[0].as_py()) != -1:
+        files = pa.DictionaryArray.from_arrays(to_arrow(cells.owners), file_names(cells.files))
+        places = {LABEL: flat, SOURCE_FILE: files, SOURCE_LINE: cells.lines}
+        census.add(record_batch(places), LABEL, "", 0)
