@@ -262,5 +262,5 @@ def test_a_side_table_may_tell_007_from_7_and_have_no_header(build):
 
 
 def test_fractions_that_repeat_are_classes(build):
-    text = "".join(f"1,{n % 30 / 4}\n" for n in range(600))
-    assert len(build(CSV, text, label_column=1).classes) == 30
+    text = "".join(f"1,{n % 3 / 2}\n" for n in range(60))
+    assert build(CSV, text, label_column=1).classes == [0, 0.5, 1]
