@@ -36,7 +36,8 @@ def test_small_batches_do_not_keep_large_chunks_alive(photos, monkeypatch, place
     assert all(np.array_equal(image[0], images[place]) for image in kept)
 
 
-def test_a_loop_that_drops_its_batches_gets_them_uncopied(photos):
+def test_a_loop_that_drops_its_batches_gets_them_uncopied(photos, monkeypatch):
+    monkeypatch.setattr("shardmill.runtime.transfer._shared", {})  # Other tests may keep batches.
     loader = photos[0].loader(8)
     for _ in range(10):
         addresses = [batch["image"].data_ptr() for batch in loader]
