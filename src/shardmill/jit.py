@@ -1,13 +1,17 @@
 """The decorator for compiled kernels, and their access to memory by address."""
 
+from pathlib import Path
 from typing import Any
 
+import xxhash
 from llvmlite import ir
 from numba import extending, njit, types
 from numba.core import cgutils
 from numba.core.caching import FunctionCache
 from numba.core.ccallback import CFunc
 from numba.core.runtime import rtsys
+
+from shardmill.fingerprints import fingerprint
 
 inline: Any = njit(inline="always", error_model="numpy")
 """Compile a function into the kernels that call it."""
@@ -19,14 +23,27 @@ part: Any = njit(error_model="numpy", **_UNWRAPPED)
 intrinsic: Any = extending.intrinsic
 
 _BYTES = ir.IntType(8).as_pointer()
+_OPTIONS = xxhash.xxh3_64_hexdigest(Path(__file__).read_bytes())
+"""This file decides how everything is compiled."""
 
 
 class _Cache(FunctionCache):
-    """Loads machine code without first importing numba's whole compiler, which takes 0.6 s."""
+    """Loads machine code without first importing numba's whole compiler, which takes 0.6 s.
+
+    The code is good only while nothing that was compiled into it has changed.
+    """
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
+        self._cache_file._source_stamp = _OPTIONS, fingerprint(self._py_func, _source)
         rtsys.initialize(target_context)
         return self._load_overload(sig, target_context)
+
+
+def _source(value: Any) -> Any:
+    """The Python function of a compiled function or an intrinsic, or else None."""
+    if isinstance(value, extending._Intrinsic):
+        return value._defn
+    return value.py_func if extending.is_jitted(value) else None
 
 
 def kernel(function: Any) -> Any:

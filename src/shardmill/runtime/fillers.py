@@ -10,9 +10,8 @@ from shardmill.store.manifest import ASSETS
 NO_LABEL = -100
 """What torch's and transformers' losses ignore."""
 
-# What these classes of transformers settle in their code is in none of the files that they save.
 LEFT_PADDERS = {"CodeLlama", "Cohere", "Ergo", "Gemma", "Llama", "Siglip2", "XLNet"}
-TOKEN_TYPE_PADS = {"Cpm": 3, "XLNet": 3}
+"""transformers' classes that pad on the left, though the files that they save name no side."""
 
 POSITIONS = {"utterance_index": None, "span_start": "span_end", "span_end": "span_end"}
 """The rewrite tags that point into `input_ids`, each with the column where 0 means nowhere."""
@@ -32,27 +31,22 @@ def find_fillers(
 ) -> dict[str, Filler]:
     """The filler of each ragged column. Beside a tokenizer's ids, it is that tokenizer's way."""
     ragged = {name: column for name, column in columns.items() if column.kind == "ragged"}
-    left, type_pad = _tokenizer_padding(files) if ragged else (False, 0)
+    left = bool(ragged) and _pads_on_the_left(files)
     fillers = {}
     for name, column in ragged.items():
         value, kept = column.pad, column.role == "other" and column.group is None
-        if name == "token_type_ids" and not kept:
-            value = type_pad
-        elif kept and "labels" in (name, (rename or {}).get(name)) and column.dtype != "bool":
+        if kept and "labels" in (name, (rename or {}).get(name)) and column.dtype != "bool":
             value = NO_LABEL
         tag = column.group == "utterance"  # These are counted from the utterance's first piece.
         fillers[name] = Filler(value, left and not tag, left and tag and name in POSITIONS)
     return fillers
 
 
-def _tokenizer_padding(files: Files) -> tuple[bool, int]:
-    """Whether the stored tokenizer pads on the left, and with which token type.
-
-    Loading it to ask would take seconds.
-    """
+def _pads_on_the_left(files: Files) -> bool:
+    """Whether the stored tokenizer does. Loading it to ask would take seconds."""
     if f"{ASSETS}/{_CONFIG}" not in files.manifest.files:
-        return False, 0
+        return False
     config = files.json_asset(_CONFIG)
     family = config.get("tokenizer_class", "").partition("Tokenizer")[0]
     side = config.get("padding_side", "left" if family in LEFT_PADDERS else "right")
-    return side == "left", TOKEN_TYPE_PADS.get(family, 0)
+    return side == "left"

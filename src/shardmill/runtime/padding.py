@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
+from shardmill.errors import ShardmillError
 from shardmill.jit import kernel
 from shardmill.store.buffers import allocate
 
@@ -14,6 +15,9 @@ if TYPE_CHECKING:
     from shardmill.runtime.settings import Settings
 
 Layout = Literal["batch_first", "channels_first", "time_major"]
+
+MOST_STEPS = 1 << 28
+"""Of padding that is asked for. Far more would overflow a batch's size."""
 
 
 @dataclass(slots=True)
@@ -29,6 +33,8 @@ class Packed:
 
 def padded_length(lengths: np.ndarray, settings: "Settings") -> np.ndarray:
     multiple = settings.pad_multiple
+    if max(multiple, settings.min_length) > MOST_STEPS:
+        raise ShardmillError(f"min_length and pad_multiple may be at most {MOST_STEPS:,}.")
     return (np.maximum(lengths, settings.min_length) + (multiple - 1)) // multiple * multiple
 
 

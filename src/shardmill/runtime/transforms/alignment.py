@@ -16,7 +16,10 @@ _MOVE_AT_RANDOM = {
     *("AugMix", "AutoAugment", "ElasticTransform", "RandAugment", "RandomAffine", "RandomCrop"),
     *("RandomHorizontalFlip", "RandomPerspective", "RandomResize", "RandomResizedCrop"),
     *("RandomRotation", "RandomVerticalFlip", "RandomZoomOut", "ScaleJitter", "TrivialAugmentWide"),
+    *("RandomIoUCrop", "RandomShortestSize"),
 }
+_MAY_MOVE = {None, "CenterCrop", "FiveCrop", "Lambda", "Pad", "Resize", "TenCrop"}
+"""These are tried out. None stands for the user's own code."""
 _TRIALS = 32
 
 
@@ -28,8 +31,10 @@ def refuse_misalignment(
     masks = [name for name, column in columns.items() if _is_per_pixel(column, size)]
     if not masks:
         return
-    movers = [step for step in _all_steps(transform) if torchvision_name(step) in _MOVE_AT_RANDOM]
-    if movers or _moves_a_marked_pixel(transform, shape, dtype):
+    steps = list(_all_steps(transform))
+    movers = [step for step in steps if torchvision_name(step) in _MOVE_AT_RANDOM]
+    doubtful = any(torchvision_name(step) in _MAY_MOVE for step in steps)
+    if movers or (doubtful and _moves_a_marked_pixel(transform, shape, dtype)):
         raise ShardmillError(
             f"{describe(movers[0]) if movers else '`transform`'} moves the pixels of the images, "
             f"and {masks[0]!r}, which has a value for each pixel, would stay as it is. Move both "
@@ -52,8 +57,8 @@ def _all_steps(transform: Any) -> Iterator[Any]:
 def _moves_a_marked_pixel(transform: Any, shape: tuple[int, ...], dtype: np.dtype) -> bool:
     """Try the transform on two images that differ in one pixel, and see where its results do."""
     y, x = shape[-2] // 5, shape[-1] // 3  # On no axis of a flip.
-    pair = np.stack([np.random.default_rng(0).integers(96, 160, shape)] * 2)
-    pair[0, ..., y, x], pair[1, ..., y, x] = 0, 255
+    pair = np.stack([np.random.default_rng(0).integers(256, size=shape)] * 2)
+    pair[0, ..., y, x], pair[1, ..., y, x] = 40, 180
     pair = (pair / 255 if dtype.kind == "f" else pair).astype(dtype)
     made = plan(transform, shape, dtype, torch.device("cpu"))
     addresses = pair.ctypes.data + np.arange(2) * pair[0].nbytes

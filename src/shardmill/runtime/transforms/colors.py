@@ -15,6 +15,7 @@ from shardmill.runtime.transforms.steps import (
     Step,
     Unsupported,
     Unworkable,
+    check_numbers,
 )
 
 _ADJUSTMENTS = ("brightness", "contrast", "saturation", "hue")
@@ -46,14 +47,15 @@ def jitter(transform: Any, image: Form) -> Entries:
     made = [at for at in range(4 if image.channels == 3 else 2) if ranges[at]]
     chosen = sum(1 << at for at in made)
     settings = Jitter(image.channels, image.height * image.width, image.whole, chosen, len(made))
-    limits = [limit for pair in ranges for limit in pair or (0, 0)]
+    limits = np.array([pair or (0, 0) for pair in ranges]).reshape(2 * len(ranges)).tolist()
+    check_numbers(limits)
     return [Step(_jitter, settings, image, image, limits, image.bytes)] if made else []
 
 
 def grayscale(transform: Any, image: Form) -> Entries:
     if transform.num_output_channels not in (1, 3):
         raise Unsupported
-    return [_graying(image, transform.num_output_channels)]
+    return [_graying(image, int(transform.num_output_channels))]
 
 
 def random_grayscale(transform: Any, image: Form) -> Entries:

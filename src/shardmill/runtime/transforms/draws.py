@@ -36,4 +36,10 @@ def sides(
     """The sides of a rectangle, the first over the second being the ratio. Takes two counts."""
     area = between(key, count, areas[0], areas[1])
     ratio = math.exp(between(key, count + 1, log_ratios[0], log_ratios[1]))
-    return int(np.rint(math.sqrt(area * ratio))), int(np.rint(math.sqrt(area / ratio)))
+    return _side(area * ratio), _side(area / ratio)
+
+
+@inline
+def _side(square: float) -> int:
+    """What is too large for an integer, or is no number, becomes a side that fits no image."""
+    return int(np.rint(math.sqrt(square))) if square < 2.0**62 else 2**31

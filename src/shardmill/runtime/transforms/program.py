@@ -57,7 +57,7 @@ class Program:
             scratch += _lines(entry.scratch + 1)
             largest = max(largest, after.bytes)
             shape, dtype = after[:3], np.dtype(np.uint8 if after.whole else np.float32)
-        if largest > _MOST_BYTES:
+        if largest > _MOST_BYTES or scratch > 8 * _MOST_BYTES:
             raise ShardmillError("transform= makes images of over 1 GiB. Check its sizes.")
         self._table = np.array(table, _ENTRY)
         self._constants = np.frombuffer(constants, np.uint8)

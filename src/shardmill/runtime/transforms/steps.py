@@ -1,11 +1,14 @@
 """What a transform is translated into: kernels with their settings, and gates around them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
 
 Pointer = Any
 """A C pointer inside a kernel. It is indexed like an array, with no bounds and no wrap-around."""
+
+LARGEST = 1 << 31
+"""A kernel may rely on its settings being smaller than this, so that no product overflows."""
 
 
 class Form(NamedTuple):
@@ -68,6 +71,11 @@ class Unsupported(Exception):
 
 class Unworkable(Exception):
     """The transform cannot work on this image. The text says why."""
+
+
+def check_numbers(numbers: Iterable[Any]) -> None:
+    if not all(abs(number) < LARGEST for number in numbers):
+        raise Unworkable("one of its parameters is not a finite number, or is far too large")
 
 
 def is_v2(transform: object) -> bool:

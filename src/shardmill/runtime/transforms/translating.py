@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from itertools import accumulate, count, pairwise
+from math import inf
 from typing import Any
 
 import torch
@@ -10,7 +11,15 @@ from shardmill.errors import ShardmillError
 from shardmill.runtime.transforms import colors, crops, erasing, resizing, scaling, warps
 from shardmill.runtime.transforms.naming import describe, flattened, torchvision_name
 from shardmill.runtime.transforms.program import Numbered
-from shardmill.runtime.transforms.steps import Entries, Form, Gate, Step, Unsupported, Unworkable
+from shardmill.runtime.transforms.steps import (
+    Entries,
+    Form,
+    Gate,
+    Step,
+    Unsupported,
+    Unworkable,
+    check_numbers,
+)
 
 TRANSLATIONS: dict[str | None, Callable[[Any, Form], Entries]] = {
     "CenterCrop": crops.center_crop,
@@ -59,8 +68,8 @@ def fast_start(transforms: list[Any], image: Form) -> list[Numbered]:
             break
         try:
             groups.append(_translated(transform, image, numbers))
-        except Unsupported:
-            break
+        except (Unsupported, ArithmeticError, IndexError, TypeError, ValueError):
+            break  # What an odd parameter means is left to torchvision.
         image = _result(groups[-1], image)
     return groups[:picture]
 
@@ -77,6 +86,8 @@ def _translated(transform: Any, image: Form, numbers: Iterator[int]) -> Numbered
     if name == "RandomApply":
         return _branch(transform.transforms, image, number, (0, transform.p), numbers)
     if name == "RandomChoice":
+        if not all(0 <= weight < inf for weight in transform.p or ()):
+            raise Unsupported
         ends = [0, *accumulate(transform.p or [1] * len(transform.transforms))]
         shares = pairwise(end / ends[-1] for end in ends)
         return [
@@ -87,13 +98,16 @@ def _translated(transform: Any, image: Form, numbers: Iterator[int]) -> Numbered
     if name not in TRANSLATIONS:
         raise Unsupported
     try:
-        return [(number, entry) for entry in TRANSLATIONS[name](transform, image)]
+        entries = TRANSLATIONS[name](transform, image)
+        for entry in entries:
+            check_numbers(entry.settings if isinstance(entry, Step) else entry)
     except Unworkable as reason:
         kind = "uint8" if image.whole else "float32"
         raise ShardmillError(
             f"The transform {describe(transform)} gets {kind} images of "
             f"{image.channels}×{image.height}×{image.width}, but {reason}."
         ) from None
+    return [(number, entry) for entry in entries]
 
 
 def _branch(

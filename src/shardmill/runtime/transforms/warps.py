@@ -13,11 +13,13 @@ from shardmill.jit import inline, part
 from shardmill.runtime.transforms.draws import between
 from shardmill.runtime.transforms.machine import ahead, fma, viewed
 from shardmill.runtime.transforms.steps import (
+    LARGEST,
     Entries,
     Form,
     Pointer,
     Step,
     Unsupported,
+    Unworkable,
     fill,
     interpolation,
 )
@@ -57,16 +59,20 @@ def rotation(transform: Any, image: Form) -> Entries:
 
 def affine(transform: Any, image: Form) -> Entries:
     across, down = transform.translate or (0, 0)
+    scales = transform.scale or (1, 1)
+    if min(scales) < 1 / LARGEST:
+        raise Unworkable("its scale shrinks them to nothing. Give a larger one")
     shear = [*(transform.shear or ()), 0, 0, 0, 0][:4]
     moves = across * image.width, down * image.height
-    ranges = *transform.degrees, *moves, *(transform.scale or (1, 1)), *shear
+    ranges = *transform.degrees, *moves, *scales, *shear
     return _steps(transform, image, 1, *ranges)
 
 
 def _steps(transform: Any, image: Form, *ranges: float) -> Entries:
     kernel = {"nearest": _nearest, "bilinear": _bilinear}.get(interpolation(transform))
     area = (image.height + 4) * (image.width + 4)
-    if kernel is None or area >= 1 << 31 or (kernel is _bilinear and transform.fill is None):
+    too_large = area >= LARGEST or max(image[1:3]) >= 1 << 24  # For int32 and for float32.
+    if kernel is None or too_large or (kernel is _bilinear and transform.fill is None):
         raise Unsupported
     middle = image.width / 2, image.height / 2
     x, y = middle if transform.center is None else transform.center
@@ -111,10 +117,10 @@ def _row(a: float, b: float, center: float, x: float, y: float, size: int) -> tu
 
 @inline
 def _place(row: tuple[Any, ...], x: np.float32, y: np.float32, size: int) -> np.float32:
-    """One coordinate in the source, held to where the image has just faded out."""
+    """One coordinate in the source, held to where the image has just faded out. So is NaN."""
     grid = fma(y, row[1], x * row[0]) + row[2]
     place = fma(grid + _ONE, np.float32(size) * _HALF, -_HALF)
-    return min(max(place, np.float32(-2)), np.float32(size))
+    return min(place, np.float32(size)) if place > np.float32(-2) else np.float32(-2)
 
 
 @part
