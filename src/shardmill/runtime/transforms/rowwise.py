@@ -1,17 +1,16 @@
 """The slow path: call the user's own steps on one row at a time."""
 
-import os
 import pickle
 import random
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from threading import RLock
 from typing import Any
 
 import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from shardmill.base.generators import TURN
 from shardmill.errors import ShardmillError
 from shardmill.runtime.transforms.naming import describe, torchvision_name
 from shardmill.runtime.transforms.stacking import is_picture, pixels, plain, stacked
@@ -19,10 +18,6 @@ from shardmill.runtime.transforms.stacking import is_picture, pixels, plain, sta
 _TAKE_PICTURES = {"ToTensor", "PILToTensor"}
 _HOLD_OTHERS = {"Lambda", "RandomApply", "RandomChoice", "RandomOrder"}
 _PIXELWISE = {"ConvertImageDtype", "Normalize", "ToDtype", "ToImage", "ToPureTensor", "ToTensor"}
-
-# The generators are global, so loaders in different threads take turns with them.
-_generators = RLock()
-os.register_at_fork(after_in_child=_generators._at_fork_reinit)  # type: ignore[attr-defined]
 
 
 class Rowwise:
@@ -54,7 +49,7 @@ class Rowwise:
     def __call__(self, images: torch.Tensor, keys: np.ndarray) -> Any:
         if not self._tail:
             return plain(self._finished(images))
-        with _generators:
+        with TURN:
             rows = self._rows(images, keys.tolist())
         if self._tail == len(self._steps):
             return stacked(rows)
