@@ -8,7 +8,9 @@ stages:
         - download.${key}
         - shardmill.yaml: [download]
       outs:
-        - data/raw/${key}
+        # The stage replaces this folder itself, once it has seen that none of your files are in it.
+        - data/raw/${key}:
+            persist: true
   tokenize:
     foreach: ${tokenize}
     do:

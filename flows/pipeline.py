@@ -14,6 +14,7 @@ from prefect.cache_policies import NO_CACHE
 from prefect.states import Completed, Failed, State
 from prefect.utilities.annotations import quote
 
+from shardmill.base.credentials import public
 from shardmill.errors import ShardmillError
 from shardmill.flows.artifacts import attach
 from shardmill.threads import cores
@@ -128,7 +129,7 @@ def _literal(step: Step) -> str:
 
 def _failed(message: str) -> State[Any]:
     # Returned, not raised: Prefect would log a traceback for the user's mistake.
-    return Failed(message=message, data=ShardmillError(message))
+    return Failed(message=public(message), data=ShardmillError(public(message)))
 
 
 def _without_traceback(record: logging.LogRecord) -> bool:

@@ -18,6 +18,7 @@ from prefect.exceptions import ObjectNotFound
 from prefect.types.entrypoint import EntrypointType
 from pydantic import ValidationError
 
+from shardmill.base.credentials import public
 from shardmill.errors import ShardmillError
 from shardmill.flows.pipeline import pipeline
 from shardmill.flows.server import connected
@@ -64,7 +65,7 @@ def serve_workspace(root: Path, schedule: Schedule, port: int, parameters: dict[
         )
         _free_slot(deployment.full_name)
         print(f"Serving {deployment.full_name}. Stop with Ctrl-C.", flush=True)
-        print(f"Prefect UI: {address}", flush=True)
+        print(f"Prefect UI: {public(address)}", flush=True)
         # Only on SIGTERM does Prefect give a run the time to restore the last good version.
         if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
             signal.signal(signal.SIGINT, lambda *_: signal.raise_signal(signal.SIGTERM))

@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import re
 import socket
 import subprocess
 import time
@@ -17,6 +16,7 @@ import httpx
 import prefect
 from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
 
+from shardmill.base.credentials import public
 from shardmill.errors import ShardmillError
 from shardmill.workspace.layout import STATE
 from shardmill.workspace.processes import PYTHON, Group, locked
@@ -44,12 +44,18 @@ def connected(root: Path, port: int | None = None) -> Iterator[str]:
             stack.callback(flush)
         try:
             with prefect.get_client(sync_client=True) as client:
-                if error := client.api_healthcheck():
-                    raise error
+                client.hello()  # Unlike the health check, this needs the password.
             yield address
         except (httpx.HTTPError, httpx.InvalidURL) as error:
-            public = re.sub(r"//[^/\s]*@", "//", f"{url}: {error}")
-            raise ShardmillError(f"No Prefect server answers at {public}. {remedy}") from error
+            status = error.response.status_code if isinstance(error, httpx.HTTPStatusError) else 0
+            if status in (401, 403):
+                raise ShardmillError(
+                    f"The Prefect server at {public(url)} refuses access ({status}). Set "
+                    "PREFECT_API_AUTH_STRING to its user:password, or PREFECT_API_KEY for Prefect "
+                    "Cloud."
+                ) from None
+            told = public(f"No Prefect server answers at {url}: {error}. {remedy}")
+            raise ShardmillError(told) from None
 
 
 def flush() -> None:

@@ -157,6 +157,16 @@ def test_credentials_reach_the_server_and_nothing_else(site, download, out, caps
     assert "SECRET" not in "".join([*said, *capsys.readouterr(), caplog.text])
 
 
+def test_a_token_comes_from_the_environment(site, download, monkeypatch):
+    url = site.put("a.bin", b"abc")["url"] + "?$limit=5&token=$FEED_TOKEN&$SIGNED"
+    with pytest.raises(ShardmillError, match="needs the environment variable FEED_TOKEN"):
+        download(url=url, refresh=True)
+    monkeypatch.setenv("FEED_TOKEN", "a&b")
+    monkeypatch.setenv("SIGNED", "sv=1&sig=c%2B")
+    download(url=url, refresh=True)
+    assert site.requests[-1][1] == "/a.bin?$limit=5&token=a%26b&sv=1&sig=c%2B"
+
+
 @pytest.mark.parametrize(
     ("first", "second"),
     [

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from shardmill.base.credentials import public
 from shardmill.cli.add import add
 from shardmill.cli.compare import compare
 from shardmill.cli.export import export
@@ -46,5 +47,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         app(arguments, prog_name="shardmill")
     except (ShardmillError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print(public(f"Error: {error}"), file=sys.stderr)
         sys.exit(1)

@@ -4,17 +4,20 @@ Messages give an address without its password and query. They never quote `reque
 give both.
 """
 
+import os
+import re
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from http.client import responses
 from typing import TypeVar
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 import requests
 import urllib3
 
+from shardmill.base.credentials import VARIABLE
 from shardmill.catalog.entry import Remote
 from shardmill.errors import ShardmillError
 from shardmill.params.download import Limits
@@ -69,7 +72,7 @@ def request(
     headers = {"Accept-Encoding": "identity", "User-Agent": "shardmill", **(headers or {})}
     try:
         with requests.request(
-            method, url, headers=headers, stream=True, timeout=limits.timeout
+            method, _filled(url), headers=headers, stream=True, timeout=limits.timeout
         ) as response:
             status = response.status_code
             if status != 200 and not (status == 206 and "Range" in headers):
@@ -91,6 +94,19 @@ def request(
         raise Failure("the file was cut off.", passing=True) from None
     except (requests.RequestException, ValueError) as error:
         raise Failure(f"the request failed ({type(error).__name__}).") from None
+
+
+def _filled(url: str) -> str:
+    """The address with the values that its query takes from the environment."""
+
+    def value(match: re.Match[str]) -> str:
+        if not os.environ.get(match[1]):
+            raise Failure(f"the address needs the environment variable {match[1]}. Set it.")
+        whole_fields = match.string[match.start() - 1] != "="
+        return quote(os.environ[match[1]], safe="%=&" if whole_fields else "%")
+
+    address, mark, query = url.partition("?")
+    return address + VARIABLE.sub(value, mark + query)
 
 
 def whole_number(response: requests.Response, header: str) -> int | None:

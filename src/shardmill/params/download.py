@@ -23,7 +23,8 @@ class FromUrl:
     """One file from an address."""
 
     url: str
-    """An `http` or `https` address. A password belongs in `~/.netrc`, which git does not see."""
+    """An `http` or `https` address. A password belongs in `~/.netrc`, and a token in an environment
+    variable that the query names, as in `?token=$FEED_TOKEN`."""
     sha256: str | None = None
     """The file's SHA-256. An entry needs this, `md5` or `refresh`."""
     md5: str | None = None

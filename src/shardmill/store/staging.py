@@ -3,11 +3,13 @@
 import fcntl
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from shardmill.errors import ShardmillError
+
+_checks: dict[Path, Callable[[Path], None]] = {}
 
 
 def staging_folder(target: Path) -> Path:
@@ -30,6 +32,8 @@ def staged(target: Path) -> Iterator[Path]:
                 # A fresh name: a killed build's cluster jobs may still be writing to theirs.
                 (new := staging / f"new-{os.urandom(4).hex()}").mkdir()
                 yield new
+                if check := _checks.get(target):
+                    check(new)
                 if target.exists():
                     target.rename(staging / "old")
                 new.rename(target)
@@ -42,6 +46,16 @@ def staged(target: Path) -> Iterator[Path]:
             f"Cannot build {target}: {cause}{place}. "
             "Check free disk space and permissions, then run again."
         ) from error
+
+
+@contextmanager
+def before_replacing(target: Path, check: Callable[[Path], None]) -> Iterator[None]:
+    """Within the block, `staged(target)` shows its finished folder to `check`, which may raise."""
+    _checks[target] = check
+    try:
+        yield
+    finally:
+        del _checks[target]
 
 
 @contextmanager

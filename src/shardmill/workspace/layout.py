@@ -24,6 +24,12 @@ def output(root: Path, section: str, name: str) -> Path:
     return root / FOLDERS[section] / name
 
 
+def reports(root: Path, section: str, name: str) -> list[Path]:
+    """The files that an entry writes beside its folder."""
+    kinds = ("json", "png") if section == "partition" else ()
+    return [root / REPORTS / f"{name}.{kind}" for kind in kinds]
+
+
 def replace_file(path: Path, content: bytes) -> None:
     """Write a file that is never seen in part."""
     path.parent.mkdir(parents=True, exist_ok=True)

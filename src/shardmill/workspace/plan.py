@@ -12,9 +12,16 @@ from shardmill.errors import ShardmillError, unknown
 from shardmill.params.parsing import Place
 from shardmill.workspace import inputs, recovery
 from shardmill.workspace.create import complete
+from shardmill.workspace.git import recover_commit
 from shardmill.workspace.layout import FOLDERS, PARAMS, STATE, output
 from shardmill.workspace.processes import locked
-from shardmill.workspace.repository import entry_of, opened, ordered_stages
+from shardmill.workspace.repository import (
+    clear_to_remove,
+    entry_of,
+    opened,
+    ordered_stages,
+    removed_outputs,
+)
 from shardmill.workspace.stage import load_entry
 
 
@@ -31,6 +38,8 @@ class Step:
     """The path that it stands for, if it is an input under `dvc add`."""
     problem: str | None = None
     """Why it cannot run."""
+    outputs: tuple[Path, ...] = ()
+    """What running it removes."""
 
 
 @contextmanager
@@ -39,6 +48,7 @@ def exclusive(root: Path) -> Iterator[int]:
     params.read(root / PARAMS)  # Set nothing up in a folder that is no workspace.
     with locked(root / STATE / "lock", "Waiting for another build of this workspace.") as lock:
         complete(root)
+        recover_commit(root)
         recovery.recover(root)
         yield lock
 
@@ -67,6 +77,10 @@ def make_plan(root: Path, names: Sequence[str] = (), force: bool = False) -> lis
     if not due:
         return []
     validate(root)
+    with opened(root) as repo:
+        for stage in repo.index.stages:
+            if stage.addressing in due:
+                clear_to_remove(root, stage)
     return steps
 
 
@@ -121,6 +135,10 @@ def _steps(repo: Any, root: Path, sections: Any, names: Sequence[str], force: bo
         forced = force and bool(stage.cmd) and (not names or stage in targets)
         if ours and (forced or any("changed outs" in change for change in status)):
             recovery.evict_damaged(stage)
+        # DVC's run cache does not serve an output marked `persist`.
+        if ours and ours[0] == "download" and _only_outputs(status) and not forced:
+            recovery.restore(root, stage)
+            status = stage.status().get(stage.addressing, [])
         added = stage.is_data_source and not stage.is_import
         steps.append(
             Step(
@@ -130,9 +148,14 @@ def _steps(repo: Any, root: Path, sections: Any, names: Sequence[str], force: bo
                 force=forced,
                 source=stage.outs[0].fs_path if added else None,
                 problem=problem,
+                outputs=tuple(Path(out.fs_path) for out in removed_outputs(stage)),
             )
         )
     return steps
+
+
+def _only_outputs(status: list[Any]) -> bool:
+    return len(status) == 1 and "changed outs" in status[0]
 
 
 def _named(name: str, known: dict[str, Any]) -> list[Any]:

@@ -10,14 +10,17 @@ from dvc.config import NoRemoteError
 
 from shardmill import params
 from shardmill.errors import ShardmillError
+from shardmill.workspace import recovery
 from shardmill.workspace.create import pipeline_files
-from shardmill.workspace.git import git, holds
+from shardmill.workspace.git import committing, git, holds
+from shardmill.workspace.ids import check_ids
 from shardmill.workspace.layout import FOLDERS, LOCK, PARAMS
-from shardmill.workspace.repository import entry_of, opened, ordered_stages
+from shardmill.workspace.repository import opened, ordered_stages
+from shardmill.workspace.secrets import refuse_secrets
 
 TAG_PREFIX = "data-v"
 
-_SECRET = re.compile(r"password|secret|token$|account_key|connection_string|sse_customer_key")
+_SCRIPTS = {".py", ".sh", ".bash", ".r", ".jl", ".pl", ".sql", ".awk", ".js"}
 
 
 @dataclass(frozen=True)
@@ -32,20 +35,21 @@ class Publication:
 
 def check_publishable(root: Path, publication: Publication) -> None:
     """Raise now what would otherwise end a long build."""
+    refuse_secrets(root, pipeline_files())
     with opened(root) as repo:
         try:
-            repo.cloud.get_remote()
+            remote = repo.cloud.get_remote()
         except NoRemoteError:
             raise ShardmillError(
                 "There is no DVC remote to publish to. Add one: dvc remote add -d storage URL"
             ) from None
-        for remote, options in repo.config.load_one("repo").get("remote", {}).items():
-            for key in options:
-                if _SECRET.search(key) and not key.startswith("ask_"):
-                    raise ShardmillError(
-                        f"Publishing commits .dvc/config, which holds `{key}`. Delete that line, "
-                        f"and set it with `dvc remote modify --local {remote} {key} …`."
-                    )
+        if remote.worktree or remote.fs.version_aware:
+            option = "worktree" if remote.worktree else "version_aware"
+            raise ShardmillError(
+                f"The DVC remote {remote.name!r} has `{option}`, and so keeps files by name and "
+                "not by checksum. Publishing needs a plain remote, in any bucket: run `dvc remote "
+                f"modify --unset {remote.name} {option}`, or add another with `dvc remote add -d`."
+            )
     tag = publication.tag
     if tag and (tag.startswith("-") or not holds(root, "check-ref-format", f"refs/tags/{tag}")):
         raise ShardmillError(f"Git cannot name a tag {tag!r}. Use a name such as v1.2.")
@@ -57,21 +61,42 @@ def publish(root: Path, publication: Publication) -> str:
     Nothing is committed before every file is on the remote. The commit holds the pipeline's own
     files alone: the user's other changes stay as they are, staged or not.
     """
+    recovery.tidy_lock(root)  # A deleted entry may have had a secret.
+    with opened(root) as repo:
+        _require_current(list(ordered_stages(repo)))
+    notes = check_ids(root, last) if (last := _last_version(root)) else []
     with opened(root) as repo:
         in_git = _track_inputs(repo, root) if publication.track_inputs else []
     with opened(root) as repo:
         stages = list(ordered_stages(repo))
-        _require_current(stages)
-        _push(repo, [stage.addressing for stage in stages])
-        sources = [stage.relpath for stage in stages if stage.is_data_source]
+        definitions = {stage.relpath for stage in stages}
+        locks = {str(Path(file).with_name(LOCK)) for file in definitions if file.endswith(".yaml")}
         ignores = [f"{folder}/.gitignore" for folder in FOLDERS.values()]
-        own = [*pipeline_files(), LOCK, *sources, *ignores, *in_git]
-        present = [file for file in own if (root / file).exists()]
+        own = sorted({*pipeline_files(), LOCK, *definitions, *locks, *ignores})
+        code = [file for file in in_git if _is_code(root / file)]
+        refuse_secrets(root, own + code)
+        _push(repo, [stage.addressing for stage in stages])
+        present = [file for file in own + in_git if (root / file).exists()]
         files = [file for file in present if not holds(root, "check-ignore", "--", file)]
     with opened(root) as repo:
         _require_current(list(ordered_stages(repo)))  # The upload may have taken hours.
+    refuse_secrets(root, own + code)
     # Outside DVC's lock, which the git hooks of `dvc install` take.
-    return _record(root, [f":(literal){file}" for file in files], publication.tag)
+    told = _record(root, [f":(literal){file}" for file in files], publication.tag)
+    return " ".join([*notes, told])
+
+
+def _last_version(root: Path) -> str | None:
+    """The published tag that is nearest in this branch's history."""
+    if not holds(root, "rev-parse", "--verify", "HEAD"):
+        return None
+    listed = git(root, "tag", "--merged", "HEAD", "--format=%(refname:strip=2) %(subject)")
+    matches = [
+        f"--match={tag}"
+        for tag, _, subject in (line.partition(" ") for line in listed.splitlines())
+        if tag.startswith(TAG_PREFIX) or subject == f"Publish {tag}"
+    ]
+    return git(root, "describe", "--tags", "--abbrev=0", *matches).strip() if matches else None
 
 
 def _require_current(stages: list[Any]) -> None:
@@ -86,13 +111,11 @@ def _require_current(stages: list[Any]) -> None:
 def _track_inputs(repo: Any, root: Path) -> list[str]:
     """Put the local inputs under DVC, and list the further files that git has to record."""
     covered = [Path(out.fs_path) for out in repo.index.outs]
-    inputs = {
-        Path(dependency.fs_path)
-        for stage in ordered_stages(repo)
-        if entry_of(stage.addressing)
-        for dependency in stage.deps
-        if dependency not in stage.params
-    }
+    inputs, settings = set(), set()
+    for stage in (stage for stage in ordered_stages(repo) if stage.cmd):
+        inputs |= {Path(need.fs_path) for need in stage.deps if need.protocol == "local"}
+        inputs |= _scripts(root, stage)
+        settings |= {Path(need.fs_path) for need in stage.params}
     sections = params.sections(root / PARAMS, params.read(root / PARAMS))
     for section in ("tokenize", "partition"):  # Their side files, which DVC does not know.
         inputs |= {
@@ -110,6 +133,9 @@ def _track_inputs(repo: Any, root: Path) -> list[str]:
         covered.append(path)
         place = os.path.relpath(path.resolve(), root.resolve())
         if git(root, "ls-files", "--", f":(literal){place}"):
+            _require_whole(root, place, covered[:-1])
+            in_git.append(place)
+        elif (path in settings or _is_code(path)) and not holds(root, "check-ignore", "--", place):
             in_git.append(place)
         else:
             # DVC adds a line to this file, which is ours to commit if it has no other change.
@@ -120,6 +146,36 @@ def _track_inputs(repo: Any, root: Path) -> list[str]:
             with repo.scm_context(quiet=True, autostage=False):
                 repo.add(str(path), relink=False)
     return in_git
+
+
+def _scripts(root: Path, stage: Any) -> set[Path]:
+    """The workspace's scripts that a stage's command names, whether or not `deps` does."""
+    commands = stage.cmd if isinstance(stage.cmd, list) else [stage.cmd]
+    words = re.findall(r"[\w./-]{1,200}", " ".join(commands))
+    named = {Path(os.path.normpath(Path(stage.wdir, word))) for word in words}
+    return {file for file in named if file.is_relative_to(root) and _is_script(file)}
+
+
+def _is_script(file: Path) -> bool:
+    return file.suffix.lower() in _SCRIPTS and file.is_file()
+
+
+def _is_code(file: Path) -> bool:
+    """Whether a file is one that people edit, and so keep in git rather than in DVC."""
+    return _is_script(file) or (file.suffix in (".yaml", ".yml", ".toml") and file.is_file())
+
+
+def _require_whole(root: Path, place: str, covered: list[Path]) -> None:
+    """Raise if git tracks a part of an input and ignores the rest."""
+    options = ["-z", "--others", "--ignored", "--exclude-standard"]
+    for file in git(root, "ls-files", *options, "--", f":(literal){place}").split("\0"):
+        parts = Path(file).parts[len(Path(place).parts) :]
+        hidden = any(part.startswith((".", "__pycache__")) for part in parts)
+        if file and not hidden and not any(map((root / file).is_relative_to, covered)):
+            raise ShardmillError(
+                f"Git tracks the input {place} but ignores {file}, so the tag could not be "
+                f"rebuilt. Leave the whole input to DVC with `git rm -r --cached {place}`."
+            )
 
 
 def _push(repo: Any, targets: list[str]) -> None:
@@ -163,8 +219,9 @@ def _record(root: Path, files: list[str], tag: str | None) -> str:
     known = holds(root, "var", "GIT_COMMITTER_IDENT") and holds(root, "var", "GIT_AUTHOR_IDENT")
     author = [] if known else ["-c", "user.name=shardmill", "-c", "user.email=shardmill@localhost"]
     message = f"--message=Publish {tag}"
-    if changed:
-        git(root, "add", "--", *files)
-        git(root, *author, "commit", "--quiet", "--only", message, "--", *files)
-    git(root, *author, "tag", "--annotate", message, tag)
+    with committing(root):
+        if changed:
+            git(root, "add", "--", *files)
+            git(root, *author, "commit", "--quiet", "--only", message, "--", *files)
+        git(root, *author, "tag", "--annotate", message, tag)
     return f"Published {tag}."

@@ -17,8 +17,9 @@ from dvc.exceptions import DvcException
 from dvc.utils.serialize import dumps_yaml, parse_yaml_for_update
 from dvc_data.hashfile.hash import file_md5
 
+from shardmill.errors import ShardmillError
 from shardmill.workspace.layout import FOLDERS, LOCK, REPORTS, STATE, replace_file
-from shardmill.workspace.repository import entry_of, opened, ordered_stages
+from shardmill.workspace.repository import clear_to_remove, entry_of, opened, ordered_stages
 
 _JOURNAL = f"{STATE}/journal"
 
@@ -50,7 +51,8 @@ def finish(root: Path, unfinished: Collection[str]) -> list[str]:
         stages = list(ordered_stages(repo))
         for stage in stages:
             if stage.addressing in failed | undone:
-                _restore(stage)
+                with suppress(ShardmillError):  # The user's file is in the way, and stays.
+                    restore(root, stage)
         # Stages end in any order; the file should not show it, nor keep deleted entries.
         current = [stage.addressing for stage in stages if stage.addressing in new]
         others = [address for address in new if address not in current and not entry_of(address)]
@@ -58,6 +60,12 @@ def finish(root: Path, unfinished: Collection[str]) -> list[str]:
         _write(root, lock)
     (root / _JOURNAL).unlink()
     return sorted(undone - failed)
+
+
+def tidy_lock(root: Path) -> None:
+    """Drop from `dvc.lock` the entries that `params.yaml` no longer has."""
+    begin(root)
+    finish(root, ())
 
 
 def recover(root: Path) -> None:
@@ -84,13 +92,15 @@ def evict_damaged(stage: Any) -> None:
                 file.unlink()
 
 
-def _restore(stage: Any) -> None:
+def restore(root: Path, stage: Any) -> None:
+    """Put back the outputs that `dvc.lock` records for a stage, where the cache has them."""
+    clear_to_remove(root, stage)
     for out in stage.outs:
         if out.changed_cache():  # Nothing to go back to.
             continue
         if out.workspace_status():
             out.remove()  # A checkout over the top would mix two versions for a moment.
-            out.checkout(force=True)
+        out.checkout(force=True, relink=True)
 
 
 def _undone(failed: set[str], old: Any, new: Any) -> set[str]:

@@ -8,9 +8,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from shardmill.base.credentials import public
 from shardmill.errors import ShardmillError
 from shardmill.executor import SCHEDULER_VARIABLE
-from shardmill.workspace import inputs
+from shardmill.workspace import inputs, outputs
 from shardmill.workspace.plan import Step
 from shardmill.workspace.processes import PYTHON, Group
 from shardmill.workspace.repository import entry_of
@@ -42,7 +43,9 @@ class Runner:
         ours = entry_of(step.address)
         before = ours and inputs.snapshot(self.root, *ours)
         force = ["--force"] if step.force else []
-        said = self._dvc(["repro", "--single-item", *force, "--", step.address], log)
+        outputs.require_noted(self.root, step.outputs)  # The plan may be hours old.
+        with outputs.written_in_place(self.root, () if ours else step.outputs):
+            said = self._dvc(["repro", "--single-item", *force, "--", step.address], log)
         # The stage checks this too, but DVC looks at the input again after the stage has ended.
         if ours and inputs.snapshot(self.root, *ours) != before:
             raise inputs.edited(*ours)
@@ -76,7 +79,7 @@ class Runner:
         )
         said, status = [], None
         with process:
-            for line in (line.rstrip("\n") for line in process.stdout or ()):
+            for line in (public(line.rstrip("\n")) for line in process.stdout or ()):
                 if exited := _EXITED.match(line):
                     status = int(exited[1])
                 elif not _CHATTER.match(line):

@@ -1,4 +1,4 @@
-"""Run one stage in this process. Imports neither Prefect nor DVC."""
+"""Run one stage in this process. Imports DVC only to ask about files that are in its way."""
 
 import os
 import shutil
@@ -10,8 +10,9 @@ from typing import Any
 from shardmill import params
 from shardmill.errors import ShardmillError, unknown
 from shardmill.params.parsing import Place
-from shardmill.workspace import inputs
-from shardmill.workspace.layout import PARAMS, REVISIONS, TEMPLATE, output
+from shardmill.store.staging import before_replacing
+from shardmill.workspace import inputs, outputs
+from shardmill.workspace.layout import LOCK, PARAMS, REVISIONS, TEMPLATE, output, reports
 
 TERMINAL_VARIABLE = "SHARDMILL_TERMINAL"
 """Where a download draws its progress bar, while the flow reads the stage's output."""
@@ -39,7 +40,16 @@ def run_stage(root: Path, section: str, name: str) -> str:
     if source:
         inputs.check_input(root, source)
     out = output(root, section, name)
+    beside = reports(root, section, name)
+    _make_way(root, f"{section}@{name}", [out, *beside])
+
+    def hand_over(new: Path) -> None:
+        outputs.require_noted(root, [out])
+        outputs.note(root, out, new)
+
     with ExitStack() as stack:
+        stack.enter_context(before_replacing(out, hand_over))
+        stack.enter_context(outputs.written_in_place(root, beside))
         if section == "download" and (terminal := os.environ.get(TERMINAL_VARIABLE)):
             stack.enter_context(redirect_stderr(stack.enter_context(Path(terminal).open("w"))))
         summary: str = import_module(f"shardmill.tasks.{section}").run(entry, root, out)
@@ -47,6 +57,16 @@ def run_stage(root: Path, section: str, name: str) -> str:
         shutil.rmtree(out)
         raise inputs.edited(section, name)
     return summary
+
+
+def _make_way(root: Path, address: str, outs: list[Path]) -> None:
+    has_built = (root / LOCK).exists() or (root / ".dvc/cache").exists()
+    if has_built and any(outputs.unnoted(root, out) for out in outs):
+        from shardmill.workspace.repository import clear_to_remove, opened
+
+        with opened(root) as repo:
+            clear_to_remove(root, repo.stage.get_target(address))
+    outputs.require_noted(root, outs)
 
 
 def _check_revision(root: Path, section: str) -> None:

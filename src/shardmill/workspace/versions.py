@@ -17,6 +17,7 @@ from tempfile import TemporaryDirectory
 
 import xxhash
 
+from shardmill.base.credentials import public
 from shardmill.cache import cache_folder, recall, remember, turn
 from shardmill.errors import ShardmillError, suggest
 
@@ -38,7 +39,7 @@ def fetch(
     relative places.
     """
     repo, inside = _locate(path, repo)
-    home = cache_folder() / "versions" / _key(_public(repo))
+    home = cache_folder() / "versions" / _key(public(repo))
     commit = _resolve(repo, "HEAD" if rev is None else str(rev), home)
     target, done = home / commit / inside, home / "fetched" / f"{commit}-{_key(inside)}"
     if not (done.exists() and target.exists()):
@@ -83,10 +84,10 @@ def _resolve(repo: str, rev: str, home: Path) -> str:
             return rev
         if not known:
             raise ShardmillError(
-                _public(f"Cannot reach the repository {repo}, and {rev!r} is not cached: {error}")
+                public(f"Cannot reach the repository {repo}, and {rev!r} is not cached: {error}")
             ) from None
         if kind != "tag":
-            message = f"{_public(repo)} does not answer. Using {rev} as last seen: {known[:12]}."
+            message = f"{public(repo)} does not answer. Using {rev} as last seen: {known[:12]}."
             warnings.warn(message, stacklevel=4)
         return known
     if commit != known:
@@ -112,7 +113,7 @@ def _ask(repo: str, rev: str, timeout: float | None) -> tuple[str, bool]:
         except _Unreachable:
             names = [m[2] for ref in refs if (m := re.fullmatch(r"refs/(tags|heads)/([^^]+)", ref))]
             raise ShardmillError(
-                f"{_public(repo)} has no tag, branch or commit {rev!r}. {suggest(rev, names)}"
+                f"{public(repo)} has no tag, branch or commit {rev!r}. {suggest(rev, names)}"
             ) from None
 
 
@@ -133,7 +134,7 @@ def _copy(repo: str, commit: str, inside: str, home: Path, rev: str | None) -> N
     if done.returncode:
         reason = done.stdout.strip() or done.stderr.strip()[-500:] or "the process was killed."
         raise ShardmillError(
-            _public(f"Cannot fetch {inside} at {rev or 'HEAD'} of {repo}: {reason}")
+            public(f"Cannot fetch {inside} at {rev or 'HEAD'} of {repo}: {reason}")
         )
 
 
@@ -150,11 +151,6 @@ def _run(
         timeout=timeout,
         env=quiet | dict(os.environ),
     )
-
-
-def _public(text: str) -> str:
-    """The text without the user names and passwords of the addresses in it."""
-    return re.sub(r"://[^/\s]*@", "://", text)
 
 
 def _key(text: str) -> str:

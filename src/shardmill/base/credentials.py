@@ -1,0 +1,50 @@
+"""Passwords and tokens in addresses: find them, and keep them out of messages."""
+
+import re
+
+VARIABLE = re.compile(r"(?<=[?&=])\$([A-Z_][A-Z0-9_]*)(?=&|$)")
+"""In a download's query, a value that the environment supplies: `?token=$FEED_TOKEN`."""
+
+_ADDRESS = re.compile(r"""(?P<scheme>\b[a-zA-Z][\w+.-]{0,30})://(?P<rest>[^\s"'<>]+)""")
+# A password may hold an unescaped `/`, `?` or `#`. What follows a host's colon is a port.
+_USER = re.compile(r"[^/?#]*@|[^/?#:\[]*:(?!\d*(?:[/?#]|$)).*@")
+_SECRET_NAME = re.compile(
+    r"(token|secret|password|passwd|passphrase|pwd|signature|credentials?|auth|authorization|jwt"
+    r"|hmac|(api|app|access|auth|private|subscription|rl)key|appid|sessionid"
+    r"|(\b|_)(key|sig|pass|pw|sas))$",
+    re.IGNORECASE,
+)
+_KNOWN_TOKEN = re.compile(r"(hf_|gh[opsu]_|github_pat_|glpat-|eyJ)[\w.-]{16}")
+
+
+def find_secret(text: str) -> tuple[int, str] | None:
+    """The line number of the first address that holds a secret, and what kind of secret it is."""
+    for match in _ADDRESS.finditer(text):
+        if kind := _secret(match["scheme"].lower(), match["rest"].rstrip(",;)]}")):
+            return text.count("\n", 0, match.start()) + 1, kind
+    return None
+
+
+def public(text: str) -> str:
+    """The text, with each address in it stripped of its user, password and query."""
+
+    def stripped(match: re.Match[str]) -> str:
+        rest = match["rest"]
+        if user := _USER.match(rest):
+            rest = rest[user.end() :]
+        return f"{match['scheme']}://" + re.sub(r"\?.*[^.,:;)]", "", rest)
+
+    return _ADDRESS.sub(stripped, text)
+
+
+def _secret(scheme: str, rest: str) -> str | None:
+    user = _USER.match(rest)
+    # Over HTTP, a user's name with no password is how many services take a token.
+    if user and (":" in user[0] or scheme.startswith("http")):
+        return "a password"
+    query = VARIABLE.sub("", rest.partition("#")[0]).partition("?")[2]
+    for field in re.split("[&;]", query):
+        name, _, value = field.partition("=")
+        if (value and _SECRET_NAME.search(name)) or _KNOWN_TOKEN.match(value or name):
+            return "a token"
+    return None
