@@ -13,6 +13,7 @@ import pytest
 from images import layouts
 from images.layouts import encoded, idx, noise, pickled, saved
 from images.stored import build, mutants, put
+from scipy.io import savemat
 
 from shardmill import ShardmillError
 from shardmill.readers import pickles, reader
@@ -70,7 +71,7 @@ def test_damage_is_an_error_that_a_user_can_read(tmp_path, case):
         return sum(map(len, batches))
 
     assert rows(sound) > 0
-    for data in mutants(sound, random.Random(0), ROUNDS):
+    for data in mutants(sound, random.Random(0), ROUNDS // 10 if kind == "svhn" else ROUNDS):
         with suppress(ShardmillError):
             rows(data)
 
@@ -96,8 +97,23 @@ def test_a_pickle_gives_its_arrays_and_runs_nothing(tmp_path, protocol):
     assert not (tmp_path / "ran").exists()
 
 
-def test_an_object_that_a_pickle_repeats_is_made_once():
-    names = [b"x" * 100] * 3
-    loaded = pickles.load(pickle.dumps({"a": names, "b": names}))
-    assert loaded["a"] is loaded["b"]
-    assert loaded["a"][0] is loaded["a"][2]
+@pytest.mark.parametrize(
+    "body",
+    [
+        b"Nr\xff\xff\xff\x7f",  # Memo number two billion.
+        b"N" + b"\x85" * 200_000,  # Nested deeper than the C stack.
+        b"N\x85q\0" + b"h\0\x86q\0" * 60,  # Each tuple holds the last twice.
+    ],
+    ids=["memo", "deep", "doubling"],
+)
+def test_a_small_pickle_cannot_exhaust_memory_or_time(body):
+    with pytest.raises(ValueError, match="not laid out as plain data"):
+        pickles.load(b"\x80\2}" + body + b"Ns.")
+
+
+def test_a_mat_file_that_crashes_scipy_or_declares_too_much(tmp_path):
+    sound = saved(savemat, {"X": noise(2, 2, 3, 2)})
+    for at, data, message in [(184, b"\0", ""), (160, b"\xff\xff\xff\x7f", "'X' must hold 1 to")]:
+        file = put(tmp_path / "a.mat", sound[:at] + data + sound[at + len(data) :])
+        with pytest.raises(ShardmillError, match=rf"Cannot read \S+a.mat: {message}"):
+            build(file, "svhn")

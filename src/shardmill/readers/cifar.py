@@ -44,8 +44,9 @@ def read(path: Path, options: Options) -> Source:
     else:
         files, names, labels = _CIFAR10, "label_names", {LABEL: "labels"}
     classes = _load(meta).get(names)
-    if not isinstance(classes, list) or not all(isinstance(name, str) for name in classes):
+    if not isinstance(classes, list) or not all(map(_is_name, classes)):
         raise ShardmillError(f"{meta} does not list {names!r}. Get a sound copy of it.")
+    classes = list(map(pickles.text, classes))
 
     def batches() -> Iterator[tuple[str, pa.RecordBatch]]:
         for split, group in files.items():
@@ -53,6 +54,10 @@ def read(path: Path, options: Options) -> Source:
                 yield split, _batch(meta.with_name(name), labels, split)
 
     return Source(batches(), traits={"image": IMAGE, LABEL: CLASS}, classes=classes)
+
+
+def _is_name(value: Any) -> bool:
+    return isinstance(value, str | bytes) and len(value) <= 256
 
 
 def _batch(file: Path, labels: dict[str, str], split: str) -> pa.RecordBatch:

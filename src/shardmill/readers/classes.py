@@ -98,7 +98,7 @@ class LabelCensus:
         that are all integers gives the names of ids 0, 1, 2 and so on.
         """
         found = self._places
-        whole = all(isinstance(label, int) for label in found)
+        integral = all(isinstance(label, int) for label in found)
         words = [label for label in found if isinstance(label, str)]
         if (declared is None or isinstance(declared, int)) and self._strays(words):
             raise ShardmillError(
@@ -109,9 +109,9 @@ class LabelCensus:
             _refuse_lists(found)
         if declared is None and found and not words:
             _refuse_quantities(found, self._spellings.total())
-        if declared is None and whole and min(found, default=0) >= 0:
+        if declared is None and integral and min(found, default=0) >= 0:
             declared = max(found, default=-1) + 1
-        if declared is None or (isinstance(declared, int) and not whole):
+        if declared is None or (isinstance(declared, int) and not integral):
             _refuse_lookalikes(found)
             numeric = not any(isinstance(label, str) for label in found)
             classes = sorted(found, key=None if numeric else str)
@@ -126,7 +126,7 @@ class LabelCensus:
         keys = [canonical(label) for label in classes]
         if len(set(keys)) < len(keys):
             raise ShardmillError("`classes` lists a class twice. List each once.")
-        if whole and any(isinstance(key, str) for key in keys) and not found.keys() <= set(keys):
+        if integral and any(isinstance(key, str) for key in keys) and not found.keys() <= set(keys):
             keys = list(range(len(classes)))
         ids = {key: number for number, key in enumerate(keys)}
         for label, place in found.items():

@@ -1,5 +1,6 @@
 """Decode in forked processes, where many short calls would keep threads queuing for the GIL."""
 
+import faulthandler
 import mmap
 import multiprocessing
 import os
@@ -50,11 +51,8 @@ def forked_map(
         pixels[:] = np.ndarray(shape, np.uint8, slots[slot])
         return pixels, notes
 
-    pool = ProcessPoolExecutor(cores(), multiprocessing.get_context("fork"), _start, (slots,))
+    pool = _pool(cores(), slots)
     try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".* is multi-threaded", DeprecationWarning)
-            pool.submit(int)  # The first job forks all workers.
         for slot, item in zip(cycle(range(len(slots))), items):
             running.append(pool.submit(_run, work, item, slot))
             if len(running) == len(slots):
@@ -70,6 +68,22 @@ def forked_map(
         pool.shutdown(cancel_futures=True)
 
 
+def isolated(work: Callable[[Item], Notes], item: Item) -> Notes:
+    """`work(item)` in a process of its own, where there can be one, so a crash is an exception."""
+    if sys.platform != "linux" or multiprocessing.current_process().daemon:
+        return work(item)
+    with _pool(1, []) as pool:
+        return pool.submit(work, item).result()
+
+
+def _pool(workers: int, slots: list[mmap.mmap]) -> ProcessPoolExecutor:
+    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start, (slots,))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".* is multi-threaded", DeprecationWarning)
+        pool.submit(int)  # The first job forks all workers.
+    return pool
+
+
 def _start(slots: list[mmap.mmap]) -> None:
     """Leave Ctrl-C to the parent, and end with it: an orphan would keep the build's lock."""
 
@@ -79,6 +93,7 @@ def _start(slots: list[mmap.mmap]) -> None:
             os._exit(1)
 
     _slots[:] = slots
+    faulthandler.disable()  # The parent reports a crash.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     threading.Thread(target=follow_parent, daemon=True).start()

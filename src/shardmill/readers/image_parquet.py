@@ -14,8 +14,8 @@ from shardmill.errors import ShardmillError, suggest
 from shardmill.readers.arrow import describe, record_batch
 from shardmill.readers.decoding import Decoded, Decoder, Decoding
 from shardmill.readers.parquet_classes import class_names, named_labels
-from shardmill.readers.source import CLASS, IMAGE, LABEL, Source
-from shardmill.readers.splits import NamedSplits, by_split, visible_files
+from shardmill.readers.source import CLASS, IMAGE, LABEL, Source, reading
+from shardmill.readers.splits import NamedSplits, by_split, files_ending
 from shardmill.store.columns import Traits
 
 Columns = dict[str, pa.Array]
@@ -46,9 +46,7 @@ class _Job:
 
 
 def read(path: Path, options: Options) -> Source:
-    files = [f for f in visible_files(path) if f == path or f.suffix.lower() in (".parquet", ".pq")]
-    if not files:
-        raise ShardmillError(f"{path} has no .parquet files. Check `input` and `reader`.")
+    files = files_ending(path, ".parquet", ".pq")
     source = Source((), traits={"image": IMAGE, LABEL: CLASS})
     splits = by_split(path, files, options.splits_from)
 
@@ -117,11 +115,9 @@ def _jobs(
 
 @contextmanager
 def _opened(file: Path) -> Iterator[pq.ParquetFile]:
-    try:
-        with pq.ParquetFile(file, buffer_size=1 << 20, page_checksum_verification=True) as parquet:
-            yield parquet
-    except (OSError, ValueError, KeyError, pa.ArrowException) as error:
-        raise ShardmillError(f"Cannot read {file}: {error}. Get a sound copy of it.") from error
+    settings = {"buffer_size": 1 << 20, "page_checksum_verification": True}
+    with reading(file, KeyError, pa.ArrowException), pq.ParquetFile(file, **settings) as parquet:
+        yield parquet
 
 
 def _image_column(schema: pa.Schema, options: Options, file: Path) -> str:

@@ -22,7 +22,7 @@ from shardmill.errors import ShardmillError
 from shardmill.readers.arrow import record_batch
 from shardmill.readers.pixels import channels_first
 from shardmill.readers.source import CLASS, FEATURES, IMAGE, LABEL, TARGET, Source, rows_per_batch
-from shardmill.readers.splits import SPLIT_WORDS, NamedSplits, by_split, visible_files
+from shardmill.readers.splits import SPLIT_WORDS, NamedSplits, by_split, files_ending
 from shardmill.store.columns import Traits
 
 MOST_AXES = 16
@@ -45,9 +45,7 @@ class Options(NamedSplits):
 
 
 def read(path: Path, options: Options) -> Source:
-    files = [file for file in visible_files(path) if file == path or file.suffix.lower() == ".npz"]
-    if not files:
-        raise ShardmillError(f"{path} has no .npz files. Check `input` and `reader`.")
+    files = files_ending(path, ".npz")
     traits = _TRAITS | ({LABEL: TARGET} if options.regression else {})
 
     def batches() -> Iterator[tuple[str, pa.RecordBatch]]:
@@ -74,15 +72,15 @@ class _Member:
     stream: IO[bytes]
     shape: tuple[int, ...]
     dtype: np.dtype
-    whole: np.ndarray | None = None
+    mapped: np.ndarray | None = None
 
     @property
     def row_bytes(self) -> int:
         return prod(self.shape[1:]) * self.dtype.itemsize
 
     def take(self, start: int, count: int) -> np.ndarray:
-        if self.whole is not None:
-            return self.whole[start : start + count]
+        if self.mapped is not None:
+            return self.mapped[start : start + count]
         data = self.stream.read(count * self.row_bytes)
         return np.frombuffer(data, self.dtype).reshape(count, *self.shape[1:])
 
@@ -151,7 +149,7 @@ def _open(file: Path, archive: ZipFile, name: str) -> _Member:
         with TemporaryFile() as unpacked:
             shutil.copyfileobj(stream, unpacked)
             unpacked.flush()
-            member.whole = np.memmap(unpacked, dtype, "r", shape=shape, order="F")
+            member.mapped = np.memmap(unpacked, dtype, "r", shape=shape, order="F")
     return member
 
 

@@ -1,135 +1,89 @@
-"""Read the plain data and NumPy arrays in a pickle. Nothing that it names is imported or called.
+"""Read the plain data and NumPy arrays in a pickle. Nothing that it names is imported or called."""
 
-A restricted `pickle.Unpickler` would still let a few bytes exhaust memory or the C stack.
-"""
-
+import io
+import pickle
 import pickletools
 import re
-from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
 
-_CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False}
-_TUPLES = {"EMPTY_TUPLE": 0, "EMPTY_LIST": 0, "TUPLE1": 1, "TUPLE2": 2, "TUPLE3": 3}
-_LITERALS = {
-    operation.name
-    for operation in pickletools.opcodes
-    if re.search("INT|LONG[14]?$|FLOAT|STRING|UNICODE|BYTE", operation.name)
-}
-
-
-@dataclass(eq=False, repr=False)
-class _Call:
-    """An object as the pickle would have it made."""
-
-    name: str
-    arguments: Any
-    state: Any = None
+_MOST_TUPLES = 100
 
 
 def load(data: bytes) -> dict[str, Any]:
-    """A pickled dict. Tuples come as lists. Any fault, or another type, is a `ValueError`."""
+    """A pickled dict. Python 2's strings come as bytes, but for keys. Faults are `ValueError`s."""
     try:
-        content, made = _run(data), dict[int, Any]()
-        return {key: _once(value, made) for key, value in content.items()}
-    except (AttributeError, LookupError, OverflowError, TypeError) as error:
+        _refuse_bombs(data)
+        content = _Unpickler(data).load()
+        return {
+            text(key): value.values if isinstance(value, _Array) else value
+            for key, value in content.items()
+        }
+    except (pickle.PickleError, AttributeError, LookupError, OverflowError, TypeError) as error:
         raise ValueError("its parts do not fit together") from error
 
 
-def _run(data: bytes) -> Any:
-    stack: list[Any] = []
-    below: list[list[Any]] = []
-    memo: dict[Any, Any] = {}
-    for operation, argument, _ in pickletools.genops(data):
-        name = operation.name
-        if name in _LITERALS:
-            stack.append(argument)
-        elif name.endswith("PUT") or name == "MEMOIZE":
-            memo[len(memo) if argument is None else argument] = stack[-1]
-        elif name.endswith("GET"):
-            stack.append(memo[argument])
-        elif name in _CONSTANTS:
-            stack.append(_CONSTANTS[name])
-        elif name in _TUPLES:
-            stack.append([stack.pop() for _ in range(_TUPLES[name])][::-1])
-        elif name == "MARK":
-            below.append(stack)
-            stack = []
-        elif name in ("TUPLE", "LIST"):
-            below[-1].append(stack)
-            stack = below.pop()
-        elif name in ("APPEND", "APPENDS"):
-            items, stack = (stack, below.pop()) if name == "APPENDS" else ([stack.pop()], stack)
-            list.extend(stack[-1], items)
-        elif name == "EMPTY_DICT":
-            stack.append({})
-        elif name in ("SETITEM", "SETITEMS", "DICT"):
-            single = name == "SETITEM"
-            items, stack = ([stack.pop(-2), stack.pop()], stack) if single else (stack, below.pop())
-            stack += [{}] if name == "DICT" else []
-            dict.update(stack[-1], zip(map(_text, items[::2]), items[1::2], strict=True))
-        elif name == "GLOBAL":
-            stack.append(_known(*str(argument).split(" ", 1)))
-        elif name == "STACK_GLOBAL":
-            stack[-2:] = [_known(*map(_text, stack[-2:]))]
-        elif name == "REDUCE":
-            stack[-2:] = [_Call(*stack[-2:])]
-        elif name == "BUILD":
-            stack[-2].state = stack[-1]
-            stack.pop()
-        elif name not in ("PROTO", "FRAME", "STOP"):
-            raise ValueError(f"it has the instruction {name}, which plain data does not need")
-    return stack[-1]
+def text(value: str | bytes) -> str:
+    return value if isinstance(value, str) else value.decode("latin-1")
 
 
-def _known(module: str, name: str) -> str:
-    arrays = ("_reconstruct", "_frombuffer", "ndarray", "dtype", "scalar")
-    if (module.split(".")[0] == "numpy" and name in arrays) or (module, name) == (
-        "_codecs",
-        "encode",
-    ):
-        return name
-    raise ValueError(f"it asks to run {module[:50]}.{name[:50]}, and only plain data is read")
+class _Unpickler(pickle.Unpickler):
+    """NumPy's own constructors would take raw bytes for pointers, so stand-ins are called."""
+
+    def __init__(self, data: bytes) -> None:
+        super().__init__(io.BytesIO(data), encoding="bytes")
+        self._allowed = {
+            "numpy.dtype": _Type,
+            "numpy.ndarray": _Array,
+            "numpy._reconstruct": _Array,
+            "numpy._frombuffer": _array,
+            "numpy.scalar": lambda kind, data: _array(data, kind, (), "C").item(),
+            "_codecs.encode": cache(lambda string, _: str.encode(string, "latin-1")),
+        }
+
+    def find_class(self, module: str, name: str) -> Any:
+        if found := self._allowed.get(f"{module.partition('.')[0]}.{name}"):
+            return lambda *arguments: found(*arguments)  # A pickle can alter what it is given.
+        raise ValueError(f"it asks to run {module[:50]}.{name[:50]}, and only plain data is read")
 
 
-def _once(value: Any, made: dict[int, Any], nested: bool = False) -> Any:
-    """A pickle can refer to one large object a million times, at two bytes each."""
-    if not isinstance(value, bytes | _Call) and (nested or not isinstance(value, list)):
-        return value
-    if id(value) not in made:
-        made[id(value)] = _value(value, made, nested)
-    return made[id(value)]
+class _Type:
+    def __init__(self, code: str | bytes, *_: Any) -> None:
+        self.code = text(code[:3])
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self.order = text(state[1][:2])
 
 
-def _value(value: list[Any] | bytes | _Call, made: dict[int, Any], nested: bool) -> Any:
-    if isinstance(value, list):
-        return [_once(item, made, nested=True) for item in value]
-    if isinstance(value, bytes) or value.name == "encode":
-        return _text(value)
-    if value.name == "scalar":
-        return _array(value.arguments[1], value.arguments[0], [], "C").item()
-    if nested:
-        raise ValueError("it has arrays inside a list")
-    if value.name == "_frombuffer":
-        return _array(*value.arguments)
-    _, shape, dtype, fortran, data = value.state
-    return _array(data, dtype, shape, "F" if fortran else "C")
+class _Array:
+    def __init__(self, *_: Any) -> None:
+        self.values: np.ndarray | None = None
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        _, shape, kind, fortran, data = state
+        self.values = _array(data, kind, shape, "F" if fortran else "C")
 
 
-def _array(data: Any, dtype: _Call, shape: list[int], order: Any) -> np.ndarray:
-    code = _text(dtype.state[1]) + _text(dtype.arguments[0])
-    if not re.fullmatch("[<>|][iuf][1248]", code):
+def _array(data: bytes, kind: _Type, shape: tuple[int, ...], order: Any) -> np.ndarray:
+    if not re.fullmatch("[<>|][iuf][1248]", kind.order + kind.code):
         raise ValueError("it has an array that does not hold numbers")
-    return np.frombuffer(_bytes(data), code).reshape(shape, order=order)
+    return np.frombuffer(data, kind.order + kind.code).reshape(shape, order=order)
 
 
-def _bytes(value: Any) -> bytes | bytearray:
-    """Python 2's strings come as Latin-1, and so do bytes that Python 3 wrote for it."""
-    if isinstance(value, _Call) and value.name == "encode":
-        value = value.arguments[0]
-    return value if isinstance(value, bytes | bytearray) else str.encode(value, "latin-1")
-
-
-def _text(value: Any) -> str:
-    return value if isinstance(value, str) else _bytes(value).decode("latin-1")
+def _refuse_bombs(data: bytes) -> None:
+    """The unpickler allocates for any memo number, and hashes nested tuples without a limit."""
+    holds_tuple: dict[Any, bool] = {}
+    last, tuples = "", 0
+    for operation, slot, _ in pickletools.genops(data):
+        name = operation.name
+        if name.endswith("PUT") or name == "MEMOIZE":
+            holds_tuple[len(holds_tuple) if slot is None else slot] = "TUPLE" in last
+            odd = int(slot or 0) > len(holds_tuple)
+        else:
+            tuples += "TUPLE" in last and name not in ("REDUCE", "FRAME")
+            odd = name == "DUP" or (name.endswith("GET") and holds_tuple.get(slot, False))
+            last = name
+        if odd or tuples > _MOST_TUPLES:
+            raise ValueError("it is not laid out as plain data is")

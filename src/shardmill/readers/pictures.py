@@ -32,9 +32,6 @@ _HARMLESS_CHUNKS = {b"IHDR", b"IDAT", b"IEND", b"pHYs", b"sRGB", b"gAMA", b"cHRM
 
 _JPEG = b"\xff\xd8"
 _METADATA = {marker.to_bytes(2) for marker in (*range(0xFFE0, 0xFFF0), 0xFFFE)}
-_JPEG_MODES = {(8, 1): "L", (8, 3): "RGB"}
-_FRAME, _SCAN = (0xFFC0, 0xFFC2), 0xFFDA
-_HARMLESS_SEGMENTS = {0xFFE0, 0xFFDB, 0xFFC4, 0xFFDD, 0xFFFE}
 
 Size = tuple[int, int]
 """Width and height."""
@@ -48,8 +45,8 @@ def read_pixels(
     Colour keeps the decoders' unused fourth byte, which spares a conversion.
     """
     mode, layout = ("L", "L") if grey else ("RGB", "RGBX")
-    if _plain_jpeg(data, least) in ("L", mode):
-        with suppress(ValueError):  # It refuses small flaws that Pillow reads past.
+    with suppress(ValueError):  # It refuses small flaws that Pillow reads past.
+        if data.startswith(_JPEG) and _is_plain_jpeg(data, grey, least):
             pixels = simplejpeg.decode_jpeg(data, "GRAY" if grey else layout)
             pixels.flags.writeable = False
             return pixels
@@ -118,21 +115,14 @@ def _plain_png(chunks: list[tuple[bytes, bytes]]) -> Image.Image | None:
     return Image.frombytes(mode, size, pixels, "zip", mode) if _is_modest(size) else None
 
 
-def _plain_jpeg(data: bytes, least: Size | None) -> str | None:
-    """The mode of a JPEG that needs no turning or scaling."""
-    start, frames = len(_JPEG), []
-    while data.startswith(_JPEG) and start + 10 < len(data):
-        marker, length, depth, height, width, channels = struct.unpack_from(">HHBHHB", data, start)
-        if marker in _FRAME:
-            frames.append((_JPEG_MODES.get((depth, channels)), (width, height)))
-        elif marker == _SCAN and len(frames) == 1:
-            mode, size = frames[0]
-            scales = least and size[0] >= 2 * least[0] and size[1] >= 2 * least[1]
-            return mode if _is_modest(size) and not scales else None
-        elif marker not in _HARMLESS_SEGMENTS:
-            break
-        start += 2 + length
-    return None
+def _is_plain_jpeg(data: bytes, grey: bool, least: Size | None) -> bool:
+    """Whether a JPEG needs no turning, no scaling and no change of colours."""
+    height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
+    if least and width >= 2 * least[0] and height >= 2 * least[1]:
+        return False
+    fits = colours == "Gray" or (colours == "YCbCr" and not grey)
+    may_turn = b"Exif\0" in data or b"tiff:Orientation" in data
+    return fits and _is_modest((width, height)) and not may_turn
 
 
 def _is_modest(size: Size) -> bool:

@@ -2,7 +2,8 @@
 
 import shutil
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -70,6 +71,15 @@ class Source:
                 shutil.copytree(asset, target, copy_function=shutil.copyfile)
             else:
                 shutil.copyfile(asset, target)
+
+
+@contextmanager
+def reading(file: Path, *faults: type[Exception]) -> Iterator[None]:
+    """Name `file` in the errors that a library raises on it: `faults`, and the usual ones."""
+    try:
+        yield
+    except (OSError, ValueError, *faults) as error:
+        raise ShardmillError(f"Cannot read {file}: {error}. Get a sound copy of it.") from error
 
 
 def rows_per_batch(row_bytes: int, place: str) -> int:

@@ -54,6 +54,14 @@ def visible_files(path: Path) -> list[Path]:
     return [path.joinpath(*parts) for parts in files]
 
 
+def files_ending(path: Path, *suffixes: str) -> list[Path]:
+    """The file `path`, or the files below it with one of these suffixes. There is at least one."""
+    files = [f for f in visible_files(path) if f == path or f.suffix.lower() in suffixes]
+    if not files:
+        raise ShardmillError(f"{path} has no {suffixes[0]} files. Check `input` and `reader`.")
+    return files
+
+
 def walk(
     root: Path, folder: Folder = (), above: tuple[str, ...] = ()
 ) -> Iterator[tuple[Folder, list[str]]]:

@@ -4,18 +4,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from math import prod
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
+from scipy.io import loadmat, whosmat
 
-from shardmill.errors import ShardmillError
-from shardmill.readers import matlab
 from shardmill.readers.arrow import record_batch
-from shardmill.readers.source import CLASS, IMAGE, LABEL, Source, rows_per_batch
-from shardmill.readers.splits import NamedSplits, by_split, visible_files
+from shardmill.readers.forking import isolated
+from shardmill.readers.source import CLASS, IMAGE, LABEL, Source, reading, rows_per_batch
+from shardmill.readers.splits import NamedSplits, by_split, files_ending
 
-_MOST_ROWS = 10_000_000
+MOST_VALUES = 1 << 31
+"""`extra_32x32.mat` has 1.6 billion."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,45 +24,35 @@ class Options(NamedSplits):
 
 
 def read(path: Path, options: Options) -> Source:
-    files = [file for file in visible_files(path) if file == path or file.suffix.lower() == ".mat"]
-    if not files:
-        raise ShardmillError(f"{path} has no .mat files, such as train_32x32.mat. Check `input`.")
+    files = files_ending(path, ".mat")
     by_name = options.splits_from == "names" and path.is_dir()
     extra = [file for file in files if by_name and file.name.lower().startswith("extra")]
     others = [file for file in files if file not in extra]
     splits = by_split(path, others, options.splits_from) | {"extra": extra}
-
-    def batches() -> Iterator[tuple[str, pa.RecordBatch]]:
-        for split, group in splits.items():
-            for file in group:
-                try:
-                    with file.open("rb") as stream:
-                        yield from ((split, batch) for batch in _batches(stream, file))
-                except (OSError, ValueError) as error:
-                    raise ShardmillError(
-                        f"Cannot read {file}: {error}. Get a sound copy of it."
-                    ) from error
-
-    return Source(batches(), traits={"image": IMAGE, LABEL: CLASS}, classes=10)
+    batches = ((s, batch) for s in splits for file in splits[s] for batch in _batches(file))
+    return Source(batches, traits={"image": IMAGE, LABEL: CLASS}, classes=10)
 
 
-def _batches(stream: BinaryIO, file: Path) -> Iterator[pa.RecordBatch]:
-    digits = _digits(y) if (y := matlab.find(stream, "y")) else None
-    x = matlab.find(stream, "X")
-    if not x or len(x.shape) != 4:
+def _batches(file: Path) -> Iterator[pa.RecordBatch]:
+    with reading(file, Exception):  # SciPy raises almost any type on a damaged file, or crashes.
+        columns = isolated(_load, file)
+    step = rows_per_batch(columns["image"][0].nbytes, str(file))
+    for start in range(0, len(columns["image"]), step):
+        yield record_batch({name: rows[start : start + step] for name, rows in columns.items()})
+
+
+def _load(file: Path) -> dict[str, np.ndarray]:
+    for name, shape, kind in whosmat(file):
+        numbers = kind in ("double", "single") or "int" in kind
+        if name in ("X", "y") and not (numbers and 0 < prod(shape) <= MOST_VALUES):
+            raise ValueError(f"{name!r} must hold 1 to {MOST_VALUES:,} numbers")
+    found = loadmat(file, variable_names=["X", "y"])
+    if np.ndim(found.get("X")) != 4:
         raise ValueError("it has no array of images named 'X'")
-    if digits is not None and x.shape[0] != len(digits):
-        raise ValueError(f"it has {len(digits):,} labels for images of shape {x.shape[::-1]}")
-    step = rows_per_batch(prod(x.shape[1:]) * x.dtype.itemsize, str(file))
-    for number, images in enumerate(x.slabs(step)):
-        label = {} if digits is None else {LABEL: digits[number * step : (number + 1) * step]}
-        yield record_batch({"image": images.swapaxes(2, 3), **label})
-
-
-def _digits(y: matlab.Array) -> np.ndarray:
-    if not 0 < prod(y.shape) <= _MOST_ROWS:
-        raise ValueError(f"a file may have 1 to {_MOST_ROWS:,} labels")
-    labels = np.concatenate(list(y.slabs(y.shape[0]))).reshape(-1)
-    if not np.isin(labels, range(-1, 11)).all():
-        raise ValueError("its labels are not digits")
-    return np.where(labels == 10, 0, labels).astype(np.int64)  # The files write 0 as 10.
+    images = found["X"].transpose(3, 2, 0, 1)
+    if "y" not in found:
+        return {"image": images}
+    labels = found["y"].reshape(-1)
+    if len(labels) != len(images) or not np.isin(labels, range(-1, 11)).all():
+        raise ValueError(f"its labels are not a digit for each of {len(images):,} images")
+    return {"image": images, LABEL: np.where(labels == 10, 0, labels).astype(np.int64)}

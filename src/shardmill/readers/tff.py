@@ -12,11 +12,12 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.errors import ShardmillError
+from shardmill.readers import hdf5_files
 from shardmill.readers.arrow import record_batch
 from shardmill.readers.leaf import CLIENT
 from shardmill.readers.pixels import channels_first
 from shardmill.readers.source import CLASS, IMAGE, LABEL, Source, rows_per_batch
-from shardmill.readers.splits import NamedSplits, by_split, visible_files
+from shardmill.readers.splits import NamedSplits, by_split, files_ending
 
 _COLUMNS = {"pixels": "image", "snippets": "text"}
 _SHAKESPEARE_WINDOW = 80
@@ -28,9 +29,7 @@ class Options(NamedSplits):
 
 
 def read(path: Path, options: Options) -> Source:
-    files = [f for f in visible_files(path) if f == path or f.suffix.lower() in (".h5", ".hdf5")]
-    if not files:
-        raise ShardmillError(f"{path} has no .h5 files. Unpack the archive, or check `input`.")
+    files = files_ending(path, ".h5", ".hdf5")
     source = Source((), traits={"image": IMAGE, LABEL: CLASS})
     batches = (
         (split, batch)
@@ -46,26 +45,19 @@ def read(path: Path, options: Options) -> Source:
 
 
 def _batches(file: Path, source: Source) -> Iterator[pa.RecordBatch]:
-    try:
-        with h5py.File(file, "r", locking=False) as root:
-            examples = _member(root, "examples", h5py.Group, file)
-            for client in sorted(examples):
-                group = _member(examples, client, h5py.Group, file)
-                arrays = {key: _member(group, key, h5py.Dataset, file) for key in sorted(group)}
-                if any(array.size for array in arrays.values()):
-                    yield from _client(client, arrays, f"{file}, client {client!r}")
-                else:
-                    source.counts["clients with no rows in a file"] += 1
-    except (OSError, KeyError, RuntimeError, TypeError, ValueError) as error:
-        raise ShardmillError(f"Cannot read {file}: {error}. Get a sound copy of it.") from error
+    with hdf5_files.opened(file) as root:
+        examples = _member(root, "examples", h5py.Group, file)
+        for client in sorted(examples):
+            group = _member(examples, client, h5py.Group, file)
+            arrays = {key: _member(group, key, h5py.Dataset, file) for key in sorted(group)}
+            if any(array.size for array in arrays.values()):
+                yield from _client(client, arrays, f"{file}, client {client!r}")
+            else:
+                source.counts["clients with no rows in a file"] += 1
 
 
 def _member(group: h5py.Group, key: str, kind: type, file: Path) -> Any:
-    # Links and external storage lead to files whose changes DVC would not see.
-    member = group[key] if isinstance(group.get(key, getlink=True), h5py.HardLink) else None
-    if not isinstance(member, kind) or (
-        isinstance(member, h5py.Dataset) and (member.external or member.is_virtual)
-    ):
+    if not isinstance(member := hdf5_files.member(group, key), kind):
         raise ShardmillError(
             f"{file} does not hold a {kind.__name__.lower()} at {group.name.rstrip('/')}/{key}. "
             "The layout is examples/CLIENT/ARRAY, with no links to other places."
@@ -78,8 +70,7 @@ def _client(client: str, arrays: dict[str, h5py.Dataset], place: str) -> Iterato
     if not all(shapes.values()) or len({shape[0] for shape in shapes.values()}) > 1:
         raise ShardmillError(f"{place}: the arrays must have equal rows, and have {shapes}.")
     for key, array in arrays.items():
-        # HDF5 would make up rows for an array that was declared and never written.
-        if array.id.get_space_status() != h5py.h5d.SPACE_STATUS_ALLOCATED:
+        if not hdf5_files.is_written(array):
             raise ShardmillError(f"{place}: {key!r} was not written whole. Get a sound copy.")
     total = next(iter(shapes.values()))[0]
     size = sum(prod(shapes[key][1:]) * array.dtype.itemsize for key, array in arrays.items())
