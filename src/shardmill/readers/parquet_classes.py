@@ -32,7 +32,7 @@ def named_labels(source: Source, names: list[str], ids: pa.Array, file: Path | s
     # Classes named like numbers would be taken for the ids.
     by_name = any(isinstance(canonical(name), int) for name in names)
     coded = ids.dictionary_encode(null_encoding="encode")
-    labels = []
+    labels: list[str | None] = []
     for number in map(canonical, coded.dictionary.to_pylist()):
         if number in (None, -1):
             labels.append(None)

@@ -4,6 +4,7 @@ import io
 import pickle
 import pickletools
 import re
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -34,7 +35,7 @@ class _Unpickler(pickle.Unpickler):
 
     def __init__(self, data: bytes) -> None:
         super().__init__(io.BytesIO(data), encoding="bytes")
-        self._allowed = {
+        self._allowed: dict[str, Callable[..., Any]] = {
             "numpy.dtype": _Type,
             "numpy.ndarray": _Array,
             "numpy._reconstruct": _Array,

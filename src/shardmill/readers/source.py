@@ -76,9 +76,10 @@ class Source:
 @contextmanager
 def reading(file: Path, *faults: type[Exception]) -> Iterator[None]:
     """Name `file` in the errors that a library raises on it: `faults`, and the usual ones."""
+    faults = (OSError, ValueError, *faults)
     try:
         yield
-    except (OSError, ValueError, *faults) as error:
+    except faults as error:
         raise ShardmillError(f"Cannot read {file}: {error}. Get a sound copy of it.") from error
 
 
