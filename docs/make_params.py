@@ -13,12 +13,13 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic import ByteSize
 
 from shardmill.catalog import synthetic
-from shardmill.params import download, materialize, partition, tokenize
+from shardmill.params import download, materialize, partition
 from shardmill.partitioning.options import Common
 from shardmill.partitioning.schemes import SCHEMES, scheme_module
 from shardmill.readers import READERS, reader
 from shardmill.readers.holdout import Holdout
 from shardmill.runtime.settings import Settings
+from shardmill.text.options import Embed, Fitted, Pretrained, Tokenizing
 
 PAGE = Path(__file__).with_name("params.md")
 
@@ -36,7 +37,7 @@ with a letter and has only letters, digits, `-` and `_`.
 def page() -> str:
     readers = {name: reader(name).Options for name in READERS}
     schemes = {name: scheme_module(name).Options for name in SCHEMES}
-    vocabularies = [tokenize.Pretrained, tokenize.Embed, tokenize.Fitted]
+    vocabularies = [Pretrained, Embed, Fitted]
     parts = [
         HEAD,
         "## download\n",
@@ -44,7 +45,7 @@ def page() -> str:
         "## tokenize and materialize\n",
         *map(_table, [materialize.Reading, Holdout]),
         "## tokenize\n",
-        *map(_table, [tokenize.Tokenizing, *vocabularies]),
+        *map(_table, [Tokenizing, *vocabularies]),
         "## materialize\n",
         _table(materialize.Storage),
         "## partition\n",

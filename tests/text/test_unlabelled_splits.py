@@ -56,7 +56,7 @@ def test_sentences_to_predict(reader, files, options, put, build):
     [
         ("lines", LINES | {"test.label.txt": "1\n\n"}, "test.label.txt, line 2 is blank"),
         ("nli", NLI | {"test.tsv": f"{PAIRS}a\tb\t\nc\td\t1\n"}, "test.tsv, line 2 has no label"),
-        ("sst", TREES | {"test.txt": "(-1 a)\n(2 b)\n"}, "test.txt, line 1 has label -1"),
+        ("sst", TREES | {"test.txt": "(-1 a)\n(2 b)\n"}, "test.txt, line 1 has the label -1"),
         ("conll", {"train.txt": "a X\n", "test.txt": "a X\n\nb\n"}, "test.txt, line 3"),
         ("conll", {"train.txt": "a X\n", "test.txt": "a\n\nb X\n"}, "test.txt, line 3"),
         ("leaf", {"train/a.json": tweets(y=[0, None])}, "has no label"),

@@ -63,11 +63,12 @@ def read(path: Path) -> Any:
 
 def _bounded(document: Any, path: Path) -> Any:
     """Aliases can make a short file stand for any number of values."""
-    values = [document]
-    for value in values:
+    waiting, visited = [document], 0
+    while waiting:
+        value, visited = waiting.pop(), visited + 1
         if isinstance(value, dict | list):
-            values.extend(value.values() if isinstance(value, dict) else value)
-        if len(values) > MOST_VALUES:
+            waiting.extend(value.values() if isinstance(value, dict) else value)
+        if visited + len(waiting) > MOST_VALUES:
             raise _too_large(path)
     return document
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
+from ruamel.yaml import CommentedMap
 
 from shardmill.errors import ShardmillError, suggest
 
@@ -23,12 +24,13 @@ class Place:
         return Place(self.file, self.document, (*self.keys, key))
 
     def error(self, message: str) -> ShardmillError:
-        node, line = self.document, ""
+        node: Any = self.document
+        line = ""
         for key in self.keys:
             if not isinstance(node, dict) or key not in node:
                 break
-            if mark := getattr(getattr(node, "lc", None), "data", None) and node.lc.data.get(key):  # type: ignore[attr-defined]
-                line = f", line {mark[0] + 1}"
+            if isinstance(node, CommentedMap) and key in (node.lc.data or ()):
+                line = f", line {node.lc.key(key)[0] + 1}"
             node = node[key]
         path = f", {'.'.join(map(str, self.keys))}" if self.keys else ""
         return ShardmillError(f"{self.file}{line}{path}: {message}")

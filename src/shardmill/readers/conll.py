@@ -104,8 +104,8 @@ def _sentences(
             continue
         if len(fields) != width or not fields[word] or (tagged and not fields[tag].strip()):
             raise ShardmillError(
-                f"{file}, line {number} does not have a word{' and a label' * tagged} in {width} "
-                f"columns, as line {layout.line} has: {line[:60]!r}. Correct the line."
+                f"{file}, line {number} does not have a word{' and a label' if tagged else ''} "
+                f"in {width} columns, as line {layout.line} has: {line[:60]!r}. Correct the line."
             )
         if number == layout.line and _HEADER.fullmatch(f"{fields[word]} {heading}"):
             counts["lines skipped: header"] += 1

@@ -4,13 +4,14 @@ import json
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, groupby
 from math import prod
 from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
 import pyarrow as pa
+from more_itertools import constrained_batches
 from pydantic import Field, PositiveInt
 
 from shardmill.errors import ShardmillError
@@ -57,26 +58,23 @@ def read(path: Path, options: Options) -> Source:
 
 def _batches(file: Path, options: Options, source: Source) -> Iterator[pa.RecordBatch]:
     """Many clients to a batch: Sent140 has 660,000, with two or three rows each."""
-    waiting: list[Columns] = []
-    size = 0
-    for columns in _clients(file, options, source):
-        if waiting and (size >= BATCH_BYTES or _form(columns) != _form(waiting[0])):
-            yield _joined(waiting)
-            waiting, size = [], 0
-        waiting.append(columns)
-        size += sum(
-            v.nbytes if isinstance(v, np.ndarray) else sum(map(len, filter(None, v)))
-            for v in columns.values()
-        )
-    if waiting:
-        yield _joined(waiting)
+    for _, alike in groupby(_clients(file, options, source), _form):
+        for clients in constrained_batches(alike, BATCH_BYTES, get_len=_size, strict=False):
+            yield _joined(clients)
+
+
+def _size(columns: Columns) -> int:
+    return sum(
+        values.nbytes if isinstance(values, np.ndarray) else sum(map(len, filter(None, values)))
+        for values in columns.values()
+    )
 
 
 def _form(columns: Columns) -> dict[str, tuple[int, ...]]:
     return {name: getattr(values, "shape", ())[1:] for name, values in columns.items()}
 
 
-def _joined(clients: list[Columns]) -> pa.RecordBatch:
+def _joined(clients: tuple[Columns, ...]) -> pa.RecordBatch:
     def column(name: str) -> Any:
         parts = [client[name] for client in clients]
         if isinstance(parts[0], np.ndarray):

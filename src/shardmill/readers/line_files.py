@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from more_itertools import constrained_batches
 
 from shardmill.errors import ShardmillError
 from shardmill.readers.arrow import record_batch, to_arrow
 from shardmill.readers.splits import NamedSplits, by_split, visible_files
 from shardmill.readers.tabular.files import relative
 from shardmill.readers.tabular.lines import BLOCK, blocks
-from shardmill.readers.text_files import COMPRESSED_SUFFIXES, not_decodable, open_text
+from shardmill.readers.text_files import COMPRESSED_SUFFIXES, open_text
 from shardmill.store.columns import SOURCE_FILE, SOURCE_LINE
 
 TEXT, WORDS, NUMBERS = pa.string(), pa.list_(pa.string()), pa.list_(pa.int32())
@@ -49,12 +50,14 @@ def lines(file: Path, encoding: str, option: str = "encoding") -> Iterator[str]:
         yield from block.to_pylist()
 
 
+def blank(files: Iterable[Path], encoding: str) -> bool:
+    return not any(line.strip() for file in files for line in lines(file, encoding))
+
+
 def _blocks(file: Path, encoding: str, option: str = "encoding") -> Iterator[pa.Array]:
     with open_text(file, newline="\n", encoding=encoding, option=option) as stream:
         for number, block in enumerate(blocks(stream, str(file))):
-            if not number:
-                if "\0" in block[:4]:
-                    raise not_decodable(file, encoding, option)
+            if number == 0:
                 text = block.rstrip()
                 old_mac = "\n" not in block or ("\r" in text and "\n" not in text)
             if old_mac:
@@ -87,7 +90,7 @@ def side_by_side(
         counts[BLANK_LINES] += size - len(rows)
         if len(rows):
             yield first + rows, [texts.take(to_arrow(rows)) for texts in held]
-        held, first = [texts and texts[size:] for texts in held], first + size
+        held, first = [texts[size:] if texts else None for texts in held], first + size
 
 
 def _filled(texts: pa.Array) -> np.ndarray:
@@ -147,21 +150,8 @@ def batches(
     rows: Iterable[Row], columns: Mapping[str, pa.DataType], file: Path, root: Path
 ) -> Iterator[pa.RecordBatch]:
     """The rows of one file, with `source_file` and `source_line`."""
-    numbers: list[int] = []
-    held: list[Sequence[Any]] = []
-
-    def batch() -> pa.RecordBatch:
-        values = zip(columns.items(), zip(*held, strict=True), strict=True)
-        made = {name: pa.array(column, kind) for (name, kind), column in values}
-        return sourced(made, numbers, file, root)
-
-    size = 0
-    for number, characters, values in rows:
-        if size >= BLOCK:
-            yield batch()
-            numbers, held, size = [], [], 0
-        numbers.append(number)
-        held.append(values)
-        size += characters + 32
-    if held:
-        yield batch()
+    for run in constrained_batches(rows, BLOCK, get_len=lambda row: row[1] + 32, strict=False):
+        numbers, values = [row[0] for row in run], [row[2] for row in run]
+        by_column = zip(columns.items(), zip(*values, strict=True), strict=True)
+        made = {name: pa.array(column, kind) for (name, kind), column in by_column}
+        yield sourced(made, numbers, file, root)

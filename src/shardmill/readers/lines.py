@@ -16,11 +16,11 @@ from pydantic import Field
 from shardmill.errors import ShardmillError, suggest
 from shardmill.readers import line_files
 from shardmill.readers.line_files import TEXT
-from shardmill.readers.source import CLASS, LABEL, Source
+from shardmill.readers.source import CLASS, LABEL, Batches, Source
 from shardmill.readers.splits import SPLIT_WORDS, NamedSplits, by_split
 from shardmill.readers.tabular.cells import names_among
 from shardmill.readers.tabular.lines import MOST_ROW_CHARACTERS
-from shardmill.readers.text_files import Encoded, not_decodable, open_text
+from shardmill.readers.text_files import Encoded, open_text
 from shardmill.store.columns import SOURCE_FILE, SOURCE_LINE, Traits
 
 Files = Annotated[str, Field(min_length=1)]
@@ -54,9 +54,9 @@ def column_name(file: Path) -> str:
 def read(path: Path, options: Options) -> Source:
     source = Source(())
     files = line_files.data_files(path, source.counts)
-    labels = [file for file in files if column_name(file).lower() in ("label", "labels")]
-    if options.label or path.is_file():
-        labels = _matching(options.label, files, path) if options.label else []
+    labels = _matching(options.label, files, path) if options.label else []
+    if not options.label and path.is_dir():
+        labels = [file for file in files if column_name(file).lower() in ("label", "labels")]
     others = _columns(options.keep, files, path)
     taken = {*labels, *(file for group in others.values() for file in group)}
     free = [file for file in files if file not in taken]
@@ -85,12 +85,12 @@ def _batches(
     used: list[Path],
     options: Options,
     counts: Counter[str],
-) -> Iterator[tuple[str, pa.RecordBatch]]:
+) -> Batches:
     filled: set[Path] = set()
     for split, files in by_split(root, used, options.splits_from).items():
         groups = {name: {*files} & {*group} for name, group in columns.items()}
-        if LABEL in groups and split != "train" and _blank(groups[LABEL], options):
-            del groups[LABEL]
+        if split != "train" and line_files.blank(groups.get(LABEL, ()), options.encoding):
+            groups.pop(LABEL, None)
         for together in _paired(groups, split, root):
             if options.whole:
                 parts = _as_one_row(together[0], options.encoding)
@@ -102,11 +102,6 @@ def _batches(
                 named = {name: found.get(name) or pa.nulls(len(numbers), TEXT) for name in columns}
                 yield split, line_files.sourced(named, numbers, together[0], root)
     line_files.count_empty(used, filled, counts)
-
-
-def _blank(files: set[Path], options: Options) -> bool:
-    lines = (line for file in files for line in line_files.lines(file, options.encoding))
-    return not any(map(str.strip, lines))
 
 
 def _paired(groups: dict[str, set[Path]], split: str, root: Path) -> list[tuple[Path, ...]]:
@@ -146,8 +141,6 @@ def _as_one_row(file: Path, encoding: str) -> Iterator[tuple[np.ndarray, list[pa
             f"{file} has over {MOST_ROW_CHARACTERS:,} characters, too many for one row. Cut it "
             "into several files."
         )
-    if "\0" in text[:4]:
-        raise not_decodable(file, encoding)
     if text.strip():
         yield np.ones(1), [pa.array([text], TEXT)]
 
@@ -174,9 +167,9 @@ def _columns(
     return columns
 
 
-def _usual_columns(files: list[Path], root: Path, whole: bool) -> dict[str, list[Path]]:
+def _usual_columns(files: list[Path], root: Path, file_a_row: bool) -> dict[str, list[Path]]:
     names = sorted({column_name(file) for file in files})
-    if files and whole:
+    if files and file_a_row:
         return {"text": files}
     # Other numbered files, such as part1 and part2, may as well follow one another.
     if len(names) != 1 and not (names and all(map(_NUMBERED.fullmatch, names))):

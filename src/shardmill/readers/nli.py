@@ -1,7 +1,7 @@
 """Natural language inference: SNLI, MultiNLI, the GLUE layouts and parallel line files."""
 
 from collections import Counter
-from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,13 +12,13 @@ from shardmill.errors import ShardmillError
 from shardmill.readers import line_files, lines
 from shardmill.readers.arrow import record_batch
 from shardmill.readers.classes import canonical, place_of
-from shardmill.readers.source import CLASS, LABEL, Source
-from shardmill.readers.splits import NamedSplits, by_split, split_named
+from shardmill.readers.source import CLASS, LABEL, Batches, Source
+from shardmill.readers.splits import NamedSplits, split_named
 from shardmill.readers.tabular.cells import NoRowsError, folded
 from shardmill.readers.tabular.files import format_suffix, read_cells, relative
 from shardmill.readers.tabular.layout import Dialect
 from shardmill.readers.tabular.typed import as_text
-from shardmill.store.columns import SOURCE_FILE, SOURCE_LINE, Traits
+from shardmill.store.columns import Traits
 
 CLASSES = ("entailment", "neutral", "contradiction")
 SENTENCES = ("premise", "hypothesis", "third")
@@ -55,7 +55,7 @@ def read(path: Path, options: Options) -> Source:
         source.counts["files skipped: copies, or not rows"] += len(files) - len(chosen)
         source.batches = _tables(path, chosen, options, source.counts)
     source.dropped_as = "rows dropped: no gold label"
-    source.batches = _labelled(iter(source.batches), source)
+    source.batches = _labelled(source.batches, source)
     return source
 
 
@@ -74,40 +74,28 @@ def _one_of_each(root: Path, files: list[Path]) -> list[Path]:
     return sorted(chosen.values())
 
 
-def _tables(
-    root: Path, files: list[Path], dialect: Options, counts: Counter[str]
-) -> Iterator[tuple[str, pa.RecordBatch]]:
-    splits = by_split(root, files, dialect.splits_from)
-    # GLUE's test files have no labels, and one of them alone is read as `train`.
-    labelled = [file for file in splits.get("train", ()) if split_named(file.name) != "test"]
-    found, faults = {}, []
-    for file in files:
-        try:
-            found[file] = _columns(file, relative(file, root), dialect, file in labelled)
-        except NoRowsError as fault:
-            faults.append(fault)
-    if not found:
-        raise faults[0]
-    counts[line_files.EMPTY_FILES] += len(faults)
-    stored = [name for name in _SPELLINGS if any(name in columns for columns in found.values())]
+def _tables(root: Path, files: list[Path], options: Options, counts: Counter[str]) -> Batches:
+    splits = line_files.splits(root, files, options)
+    found: dict[tuple[str, Path], dict[str, str]] = {}
     for split, group in splits.items():
-        for file in filter(found.__contains__, group):
-            columns, name = found[file], relative(file, root)
-            wanted = [*columns.values()]
-            for cells in read_cells(file, name, dialect, wanted, counts, only=True):
-                batch = record_batch({key: as_text(cells[key]) for key in wanted} | cells.sources())
-                for column in SENTENCES[:2]:
-                    if (values := batch[columns[column]]).null_count:
-                        place = place_of(batch, values.is_null().index(True).as_py(), split, 0)
-                        raise ShardmillError(f"{place} has no {columns[column]!r}. Fill it in.")
-                made = {
-                    column: batch[columns[column]].fill_null("")
-                    if column in columns
-                    else pa.repeat(_NO_GOLD[0] if column == LABEL else "", len(batch))
-                    for column in stored
-                }
-                made |= {column: batch[column] for column in (SOURCE_FILE, SOURCE_LINE)}
-                yield split_of(split, file, root), pa.record_batch(made)
+        for file in group:
+            # GLUE's test files have no labels, and one of them alone is read as `train`.
+            labelled = split == "train" and split_named(file.name) != "test"
+            with suppress(NoRowsError):
+                found[split, file] = _columns(file, relative(file, root), options, labelled)
+    line_files.count_empty(files, {file for _, file in found}, counts)
+    stored = [name for name in _SPELLINGS if any(name in columns for columns in found.values())]
+    for (split, file), columns in found.items():
+        wanted = [*columns.values()]
+        for cells in read_cells(file, relative(file, root), options, wanted, counts, only=True):
+            made = {name: pa.repeat("-" if name == LABEL else "", len(cells)) for name in stored}
+            for name, spelling in columns.items():
+                values = as_text(cells[spelling])
+                if values.null_count and name in SENTENCES:
+                    place = cells.place(values.is_null().index(True).as_py())
+                    raise ShardmillError(f"{place} has no {spelling!r}. Fill it in.")
+                made[name] = values.fill_null("")
+            yield split_of(split, file, root), record_batch(made | cells.sources())
 
 
 def split_of(split: str, file: Path, root: Path) -> str:
@@ -138,9 +126,7 @@ def _columns(file: Path, name: str, dialect: Dialect, labelled: bool) -> dict[st
     return columns
 
 
-def _labelled(
-    batches: Iterator[tuple[str, pa.RecordBatch]], source: Source
-) -> Iterator[tuple[str, pa.RecordBatch]]:
+def _labelled(batches: Batches, source: Source) -> Batches:
     """Make `-` and its like null, and give the usual classes their usual order.
 
     A blank is no such mark: among labels, it is an error.

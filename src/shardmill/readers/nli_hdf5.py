@@ -10,16 +10,16 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.errors import ShardmillError
-from shardmill.readers import line_files
+from shardmill.readers import line_files, token_columns
 from shardmill.readers.arrow import record_batch
 from shardmill.readers.nli import SENTENCES, split_of
-from shardmill.readers.source import CLASS, LABEL, Source, rows_per_batch
+from shardmill.readers.source import CLASS, LABEL, Batches, Source, rows_per_batch
 from shardmill.readers.splits import NamedSplits, by_split
 from shardmill.readers.text_files import UTF8, Encoded
+from shardmill.readers.token_columns import EMBEDDING
 from shardmill.store.columns import Ragged
-from shardmill.text import embedding, nli_layout, resources, steps
+from shardmill.text import nli_layout, resources
 from shardmill.text.nli_layout import CHAR_TABLE, EXAMPLE, FULL_DICT, LABEL_DICT, WORD_DICT, Arrays
-from shardmill.text.spans import narrowest
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,7 +64,7 @@ def read(path: Path, options: Options) -> Source:
     if CHAR_TABLE in sides:
         with Arrays.open(sides[CHAR_TABLE]) as arrays:
             chars = arrays.integers("char_idx", 2)
-        chars = chars.astype(narrowest(int(chars.max(initial=0))))
+        chars = chars.astype(np.min_scalar_type(int(chars.max(initial=0))))
         limits["full_ids"] = min(len(chars), limits.get("full_ids", len(chars)))
         limits["chars"] = int(chars.max(initial=0)) + 1
     source.attributes["stream_sizes"] = limits
@@ -74,12 +74,11 @@ def read(path: Path, options: Options) -> Source:
     ]
     resources.declare(source, found)
 
-    def batches() -> Iterator[tuple[str, pa.RecordBatch]]:
+    def batches() -> Batches:
         for split, file in splits.items():
             for columns in _columns(file, cached.get(split), limits, chars, source):
-                examples = columns[EXAMPLE].tolist()
-                sided = {r.name: r.column(examples) for r in resources.for_split(found, split)}
-                yield split, steps.extended(record_batch(columns), sided)
+                batch, examples = record_batch(columns), columns[EXAMPLE].tolist()
+                yield split, resources.with_values(batch, found, split, examples)
 
     source.batches = batches()
     return source
@@ -146,18 +145,18 @@ def _columns(
                     limit = limits.get(stream, 2**31)
                     arrays.require((ids.values < limit).all(), f"{stored} has ids from {limit} up")
                     columns[f"{name}_{stream}"] = Ragged(
-                        ids.values.astype(narrowest(limit - 1)), ids.offsets
+                        ids.values.astype(np.min_scalar_type(limit - 1)), ids.offsets
                     )
                 if chars is not None:
                     full = columns[f"{name}_full_ids"]
                     columns[f"{name}_chars"] = Ragged(chars[full.values], full.offsets)
                 streams = [column for column in columns if column.startswith(name)]
-                source.traits |= dict.fromkeys(streams, steps.ids(0, name))
-                source.traits[f"{name}_ids"] = steps.ids(0, name, f"{name}_mask")
+                source.traits |= dict.fromkeys(streams, token_columns.ids(0, name))
+                source.traits[f"{name}_ids"] = token_columns.ids(0, name, f"{name}_mask")
             if outputs:
                 joined = sum(int(length[first]) - 1 for length in lengths) + 1
-                columns[embedding.EMBEDDING] = outputs.cached(first, int(sizes[first]), joined)
-                source.traits[embedding.EMBEDDING] = embedding.traits(separate=True)
+                columns[EMBEDDING] = outputs.cached(first, int(sizes[first]), joined)
+                source.traits[EMBEDDING] = token_columns.encoder_output(separate=True)
             source.attributes["texts"] = list(SENTENCES[: len(keys)])
             label = labels[rows]
             if (hidden := label == nli_layout.HIDDEN).any():

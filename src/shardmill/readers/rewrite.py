@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 import pyarrow as pa
 from pydantic import Field
@@ -41,13 +41,6 @@ class Options(Encoded, NamedSplits):
     """The domain to read, such as `_calling`, or several. It is stored as the column `domain`."""
     rules: str | None = None
     """The name of the file of rule templates in the input. By default `rules.txt`, if any."""
-
-
-class _Tag(NamedTuple):
-    action: int
-    rule: int
-    starts: tuple[int, ...]
-    ends: tuple[int, ...]
 
 
 def read(path: Path, options: Options) -> Source:
@@ -94,8 +87,7 @@ def _tags(sentences: Path, files: list[Path], encoding: str, required: bool) -> 
     name = "tags" + line_files.bare(sentences).name[len("sentences") :]
     for file in files:
         if file.parent == sentences.parent and line_files.bare(file).name.lower() == name.lower():
-            filled = required or any(map(str.strip, line_files.lines(file, encoding)))
-            return file if filled else None
+            return file if required or not line_files.blank([file], encoding) else None
     if required:
         raise ShardmillError(f"{sentences} has no {name}.txt beside it. Add its tags.")
     return None
@@ -122,31 +114,29 @@ def _rows(
         yield number, len(sentence), (words, *labels, reference, suffix.strip("_-."))
 
 
-def _labels(words: list[str], spelled: list[str], rules: int) -> list[list[Any]]:
+def _labels(words: list[str], spelled: list[str], rules: int) -> list[Any]:
     """The columns from `action` to `span_end`, for the words of the utterance."""
     if len(spelled) != len(words):
         raise ValueError(f"there are {len(spelled)} tags for {len(words)} words. Give each one")
     mark = len(words) - 1 - words[::-1].index("|")
     tags = list(map(_parse, spelled))[mark + 1 :]
-    for tag, spelling in zip(tags, spelled[mark + 1 :], strict=True):
-        if max(tag.ends, default=-1) >= mark:
+    for (_, rule, spans), spelling in zip(tags, spelled[mark + 1 :], strict=True):
+        if any(end >= mark for _, end in spans):
             raise ValueError(
                 f"{spelling[:60]!r} has a span outside the context, which is words 0 to "
                 f"{mark - 1}. Correct the span"
             )
-        if rules and tag.rule >= rules:
-            raise ValueError(f"there is no rule {tag.rule}: the last is {rules - 1}. Check `rules`")
-    return [
-        [tag.action for tag in tags],
-        [tag.rule for tag in tags],
-        [len(tag.starts) for tag in tags],
-        [start for tag in tags for start in tag.starts],
-        [end for tag in tags for end in tag.ends],
-    ]
+        if rules and rule >= rules:
+            raise ValueError(f"there is no rule {rule}: the last is {rules - 1}. Check `rules`")
+    actions, rule_numbers, of_words = zip(*tags, strict=True)
+    spans = [span for of_word in of_words for span in of_word]
+    starts, ends = [start for start, _ in spans], [end for _, end in spans]
+    return [actions, rule_numbers, list(map(len, of_words)), starts, ends]
 
 
 @lru_cache(maxsize=4096)
-def _parse(tag: str) -> _Tag:
+def _parse(tag: str) -> tuple[int, int, list[tuple[int, int]]]:
+    """A tag's action, rule and spans."""
     if not (found := _TAG.fullmatch(tag)):
         raise ValueError(f"{tag[:60]!r} is not a tag. Write ACTION|STARTS#ENDS|RULE")
     if found[1] not in ACTIONS:
@@ -155,9 +145,4 @@ def _parse(tag: str) -> _Tag:
     spans = [span for span in zip(starts, ends, strict=False) if span != (-1, -1)]
     if len(starts) != len(ends) or not all(0 <= start <= end for start, end in spans):
         raise ValueError(f"{tag[:60]!r} does not pair each start with an end at or after it")
-    return _Tag(
-        ACTIONS.index(found[1]),
-        int(found[4] or -1),
-        tuple(start for start, _ in spans),
-        tuple(end for _, end in spans),
-    )
+    return ACTIONS.index(found[1]), int(found[4] or -1), spans

@@ -53,7 +53,7 @@ def read(path: Path, options: Options) -> Source:
                 raise ShardmillError(
                     f"{file}, line {number}: {error}. A tree looks like (3 (2 Good) (3 fun))."
                 ) from None
-            tree = [xxhash.xxh3_64_intdigest(" ".join(words).encode()) >> 1] * options.phrases
+            tree = xxhash.xxh3_64_intdigest(" ".join(words).encode()) >> 1
             for label, start, stop in nodes if phrases else nodes[:1]:
                 if options.binary and label == 2:
                     source.counts["rows dropped: neutral"] += 1
@@ -63,7 +63,7 @@ def read(path: Path, options: Options) -> Source:
                     text = _ESCAPE.sub(lambda found: _PLAIN.get(found[0], found[0][1]), text)
                 if options.binary and label != HIDDEN:
                     label = int(label > 2)
-                yield number, len(text), (text, label, *tree)
+                yield number, len(text), (text, label, tree) if options.phrases else (text, label)
 
     columns = {"text": TEXT, LABEL: pa.int8()}
     if options.phrases:

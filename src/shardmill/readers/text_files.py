@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, TextIO
+from typing import Annotated, Any, TextIO
 
 import pyarrow as pa
 from pydantic import AfterValidator
@@ -70,6 +70,8 @@ def open_text(
     """
     try:
         with _decoded(path, encoding, "strict", newline) as stream:
+            if "\0" in stream.buffer.peek(4)[:4].decode(encoding, "ignore"):
+                raise UnicodeError("UTF-16 with no byte-order mark passes for other encodings")
             yield stream
     except UnicodeError as error:
         raise not_decodable(path, encoding, option) from error
@@ -84,7 +86,7 @@ def not_decodable(path: Path, encoding: str, option: str = "encoding") -> Shardm
             line += sound.count("\n")
             if fault:
                 break
-        else:  # UTF-16 with no byte-order mark passes for UTF-8, and is wrong from the start.
+        else:  # It decodes, so it was refused for how it starts.
             line = 1
     return ShardmillError(
         f"{path}, line {line} is not {encoding.upper()} text. Set `{option}` to the file's own, "
@@ -93,7 +95,7 @@ def not_decodable(path: Path, encoding: str, option: str = "encoding") -> Shardm
 
 
 @contextmanager
-def _decoded(path: Path, encoding: str, errors: str, newline: str | None) -> Iterator[TextIO]:
+def _decoded(path: Path, encoding: str, errors: str, newline: str | None) -> Iterator[Any]:
     with open_bytes(path) as raw:
         stream, mark = io.BufferedReader(raw), _BYTE_ORDER_MARK.encode(encoding, "ignore")
         if stream.peek(len(mark)).startswith(mark):

@@ -11,24 +11,19 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.errors import ShardmillError
-from shardmill.params.tokenize import Embed
 from shardmill.readers.classes import place_of
+from shardmill.readers.token_columns import EMBEDDING, encoder_output
 from shardmill.store.columns import Ragged, Traits
 from shardmill.text import pretrained, steps
+from shardmill.text.options import Embed
+from shardmill.text.passes import extended
 from shardmill.text.spans import positions
 from shardmill.text.steps import INPUT_IDS, TOKEN_TYPES
 from shardmill.text.template import Template
 from shardmill.text.tokenizer import Tokenizer
 
-EMBEDDING = "embedding"
-
 _TOKENS_A_CALL = 4096
 _one_at_a_time = Lock()  # torch uses every core for one call.
-
-
-def traits(separate: bool) -> Traits:
-    """Beside `input_ids` the column shares their mask."""
-    return Traits(served=True, group=steps.TOKENS, mask="embedding_mask" if separate else None)
 
 
 @dataclass(frozen=True)
@@ -45,7 +40,7 @@ class Embedding:
 
     @property
     def traits(self) -> dict[str, Traits]:
-        return {EMBEDDING: traits(bool(self.separate))}
+        return {EMBEDDING: encoder_output(bool(self.separate))}
 
     def __call__(self, batch: pa.RecordBatch, counts: Counter[str]) -> pa.RecordBatch:
         inputs = self._inputs(batch)
@@ -72,11 +67,11 @@ class Embedding:
                     places = positions(part, np.full(len(part), length)).reshape(-1, length)
                     rows = {name: column.values[places] for name, column in inputs.items()}
                     states[places] = self._run(model, rows)
-        return steps.extended(batch, {EMBEDDING: Ragged(states, ids.offsets)})
+        return extended(batch, {EMBEDDING: Ragged(states, ids.offsets)})
 
     def _inputs(self, batch: pa.RecordBatch) -> dict[str, Ragged]:
         if not self.separate:
-            names = [INPUT_IDS, *[TOKEN_TYPES] * self.tokenizer.token_types]
+            names = [INPUT_IDS, TOKEN_TYPES] if self.tokenizer.token_types else [INPUT_IDS]
             return {name: steps.ragged(batch, name) for name in names}
         single, joined = self.templates
         texts = [single.strip(steps.ragged(batch, name)) for name in self.separate]
@@ -98,12 +93,6 @@ class Embedding:
         if not -len(layers) <= self.options.layer < len(layers):
             raise ShardmillError(f"`embed.layer` must be from 0 to {len(layers) - 1}, or -1.")
         return np.asarray(layers[self.options.layer].float().cpu().numpy())
-
-
-def model_commit(model: str | Path, options: Embed) -> str | None:
-    """Check that the model exists, and give its commit on the hub."""
-    pretrained.load("AutoConfig", model, options.revision)
-    return pretrained.commit(model, options.revision)
 
 
 @lru_cache(maxsize=1)

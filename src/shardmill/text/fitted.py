@@ -18,13 +18,13 @@ import tokenizers
 from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
 
 from shardmill.executor import ordered_map
-from shardmill.params.tokenize import Fitted
 from shardmill.readers.arrow import from_arrow
 from shardmill.store.checksums import describe_file
 from shardmill.store.columns import Ragged
 from shardmill.text import shortcut
 from shardmill.text.memory import MOST_REMEMBERED, Memory
-from shardmill.text.spans import narrowest, take
+from shardmill.text.options import Fitted
+from shardmill.text.spans import take
 from shardmill.text.template import Template
 from shardmill.text.tokenizer import Tokenizer, backend_encoder
 
@@ -43,8 +43,9 @@ class Splitter:
         vocabulary = {token: number for number, token in enumerate(tokens)}
         backend = tokenizers.Tokenizer(models.WordLevel(vocabulary, UNKNOWN))
         # A word is one word whether its accents are composed or, as macOS writes them, apart.
-        composing: list[Any] = [] if self.characters else [normalizers.NFC()]
-        if steps := composing + [normalizers.Lowercase()] * self.lowercase:
+        steps: list[Any] = [] if self.characters else [normalizers.NFC()]
+        steps += [normalizers.Lowercase()] if self.lowercase else []
+        if steps:
             backend.normalizer = normalizers.Sequence(steps)
         if self.characters:
             backend.pre_tokenizer = pre_tokenizers.Split(tokenizers.Regex(r"[\s\S]"), "isolated")
@@ -83,10 +84,11 @@ class Splitter:
 
 
 def fit(
-    splitter: Splitter, train: Iterable[pa.Array], options: Fitted, joins: bool, folder: Path
+    characters: bool, train: Iterable[pa.Array], options: Fitted, joins: bool, folder: Path
 ) -> Tokenizer:
     """Fit a vocabulary and save it in `folder`. It has a separator if it `joins` texts."""
-    specials = [PAD, UNKNOWN, *[SEPARATOR] * joins]
+    splitter = Splitter(characters, options.lowercase, options.punctuation == "split")
+    specials = [PAD, UNKNOWN, SEPARATOR] if joins else [PAD, UNKNOWN]
     if options.alphabet:
         tokens = [*options.alphabet, *specials]
     else:
@@ -121,8 +123,8 @@ def _open(splitter: Splitter, joins: bool, file: Path, version: object) -> Token
 
     def texts(texts: pa.Array) -> Ragged:
         if splitter.characters:
-            return _spelled(_code_points(texts), memory, narrowest(size - 1))
-        return memory.texts(*shortcut.chunks(texts), narrowest(size - 1))
+            return _spelled(_code_points(texts), memory, np.min_scalar_type(size - 1))
+        return memory.texts(*shortcut.chunks(texts), np.min_scalar_type(size - 1))
 
     return Tokenizer(
         texts=texts,

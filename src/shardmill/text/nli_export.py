@@ -10,13 +10,14 @@ import numpy as np
 
 from shardmill.errors import ShardmillError
 from shardmill.readers.source import LABEL
+from shardmill.readers.token_columns import EMBEDDING
 from shardmill.store.columns import Ragged
 from shardmill.store.files import Files
 from shardmill.store.manifest import ASSETS
 from shardmill.store.staging import staged
 from shardmill.store.table import Table
+from shardmill.store.windows import open_table
 from shardmill.text import nli_layout, pretrained, resources, streams
-from shardmill.text.embedding import EMBEDDING
 from shardmill.text.nli_layout import (
     EXAMPLE,
     FULL_DICT,
@@ -42,7 +43,9 @@ def export(path: Path, out: Path, batch_size: int = 32) -> str:
     files = Files(path)
     manifest = files.manifest
     sentences = _Sentences.of(files)
-    tables = {split: Table([(files, split)]) for split in manifest.splits if manifest.rows(split)}
+    tables = {
+        split: open_table([(files, split)]) for split in manifest.splits if manifest.rows(split)
+    }
     side_files = {
         name: files.asset(name).read_bytes()
         for name in nli_layout.SIDE_FILES

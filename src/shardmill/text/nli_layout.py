@@ -4,14 +4,14 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import takewhile
+from os.path import commonprefix
 from pathlib import Path
 
 import h5py
 import numpy as np
 
 from shardmill.errors import ShardmillError
-from shardmill.readers import line_files
+from shardmill.readers import hdf5_files, line_files
 from shardmill.readers.text_files import UTF8
 from shardmill.store.columns import Ragged
 
@@ -52,11 +52,8 @@ class Arrays:
     @classmethod
     @contextmanager
     def open(cls, path: Path) -> Iterator["Arrays"]:
-        try:
-            with h5py.File(path, "r", locking=False) as file:
-                yield cls(path, file)
-        except (OSError, KeyError, RuntimeError, TypeError, ValueError) as error:
-            raise ShardmillError(f"Cannot read {path}: {error}. Get a sound copy of it.") from error
+        with hdf5_files.opened(path) as file:
+            yield cls(path, file)
 
     def require(self, holds: object, fault: str) -> None:
         if not holds:
@@ -66,18 +63,14 @@ class Arrays:
             )
 
     def dataset(self, key: str, axes: int, kinds: str = "iu") -> h5py.Dataset:
-        # Links and external storage lead to files whose changes DVC would not see.
-        self.require(isinstance(self.file.get(key, getlink=True), h5py.HardLink), f"no {key}")
-        array = self.file[key]
-        sound = isinstance(array, h5py.Dataset) and not (array.external or array.is_virtual)
+        array = hdf5_files.member(self.file, key)
+        self.require(array is not None, f"no {key}")
         numbers = "integers" if kinds == "iu" else "floats"
         self.require(
-            sound and array.ndim == axes and array.dtype.kind in kinds,
+            isinstance(array, h5py.Dataset) and array.ndim == axes and array.dtype.kind in kinds,
             f"{key} is not an array of {numbers} with {axes} axes",
         )
-        # HDF5 would make up rows for an array that was declared and never written.
-        written = array.id.get_space_status() == h5py.h5d.SPACE_STATUS_ALLOCATED
-        self.require(written or not array.size, f"{key} was not written whole")
+        self.require(hdf5_files.is_written(array) or not array.size, f"{key} was not written whole")
         return array
 
     def integers(
@@ -111,9 +104,9 @@ class Arrays:
 
 def kind(path: Path) -> str | None:
     """The array that tells what an HDF5 file is for."""
-    with Arrays.open(path) as arrays:
+    with hdf5_files.opened(path) as file:
         keys = ("source", "char_idx", "word_vecs", cache_key(0))
-        return next((key for key in keys if arrays.file.id.links.exists(key.encode())), None)
+        return next((key for key in keys if file.id.links.exists(key.encode())), None)
 
 
 def side_files(
@@ -128,7 +121,7 @@ def side_files(
         found[name] = [file for file in kinds if kinds[file] == key]
     chosen = {}
     for name, group in found.items():
-        shared = [_shared_start(file.name, data.name) for file in group]
+        shared = [len(commonprefix([file.name, data.name])) for file in group]  # noqa: RUF071
         best = [file for file, size in zip(group, shared, strict=True) if size == max(shared)]
         if len(best) > 1:
             raise ShardmillError(
@@ -137,10 +130,6 @@ def side_files(
         if best:
             chosen[name] = best[0]
     return chosen
-
-
-def _shared_start(one: str, other: str) -> int:
-    return sum(takewhile(bool, map(str.__eq__, one, other)))
 
 
 def read_dictionary(path: Path, encoding: str = UTF8) -> list[str]:

@@ -5,6 +5,7 @@ from pathlib import Path
 from threading import Lock
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from tokenizers.pre_tokenizers import ByteLevel
 
@@ -13,7 +14,6 @@ from shardmill.store.checksums import describe_file
 from shardmill.store.columns import Ragged
 from shardmill.text import shortcut
 from shardmill.text.memory import Memory
-from shardmill.text.spans import narrowest
 from shardmill.text.template import Template
 from shardmill.text.tokenizer import Tokenizer, backend_encoder, ragged_ids
 
@@ -112,7 +112,7 @@ def _wrap(loaded: Any, reopen: tuple[Any, ...]) -> Tokenizer:
         return ragged_ids(encode(texts.fill_null("").to_pylist()), dtype)
 
     size = max(len(loaded), max(loaded.get_vocab().values()) + 1)
-    dtype, prefix = narrowest(size - 1), "" if spaced == bare or not plain else " "
+    dtype, prefix = np.min_scalar_type(size - 1), "" if spaced == bare or not plain else " "
     cut = None
     if plain and shortcut.is_exact(loaded.backend_tokenizer):
         cut = shortcut.cutter(loaded.backend_tokenizer)
@@ -132,7 +132,7 @@ def _wrap(loaded: Any, reopen: tuple[Any, ...]) -> Tokenizer:
         token_types="token_type_ids" in loaded.model_input_names,
         truncate="end" if loaded.truncation_side == "right" else "start",
         limit=loaded.model_max_length if loaded.model_max_length < 2**31 else None,
-        whole_rows=None if plain else call,
+        own_call=None if plain else call,
         reopen=reopen,
     )
 

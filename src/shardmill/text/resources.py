@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -12,12 +12,12 @@ import pyarrow as pa
 from shardmill.errors import ShardmillError
 from shardmill.readers import line_files
 from shardmill.readers.nli import matching
-from shardmill.readers.source import Source
+from shardmill.readers.source import Batches, Source
 from shardmill.readers.splits import split_named
 from shardmill.readers.tabular.files import format_suffix
 from shardmill.readers.text_files import COMPRESSED_SUFFIXES, open_text
 from shardmill.store.columns import Traits
-from shardmill.text.steps import extended
+from shardmill.text.passes import extended
 
 Kind = Literal["text", "list", "map"]
 
@@ -44,11 +44,9 @@ class Resource:
 def read_resource(path: Path, encoding: str) -> Resource:
     """A text file takes its name from the second-last dotted part of its own."""
     if format_suffix(path.name) != ".json":
-        stem = (
-            path.with_suffix("").stem if path.suffix.lower() in COMPRESSED_SUFFIXES else path.stem
-        )
+        plain = path.with_suffix("") if path.suffix.lower() in COMPRESSED_SUFFIXES else path
         lines = dict(enumerate(line_files.lines(path, encoding)))
-        return Resource(path, stem.rpartition(".")[2], "text", lines)
+        return Resource(path, plain.stem.rpartition(".")[2], "text", lines)
     with open_text(path, encoding=encoding) as file:
         text = file.read()
     try:
@@ -83,7 +81,14 @@ def declare(source: Source, resources: Iterable[Resource]) -> None:
         source.attributes.setdefault("resources", {})[resource.name] = resource.kind
 
 
-def for_split(resources: Sequence[Resource], split: str) -> list[Resource]:
+def with_values(
+    batch: pa.RecordBatch, resources: Sequence[Resource], split: str, examples: Sequence[int]
+) -> pa.RecordBatch:
+    """Add a column for each resource to the rows that are these `examples` of their split."""
+    return extended(batch, {r.name: r.column(examples) for r in _for_split(resources, split)})
+
+
+def _for_split(resources: Sequence[Resource], split: str) -> list[Resource]:
     """One file of each name: the one whose name speaks of `split`, or of none for `train`."""
 
     def spoken(resource: Resource) -> bool:
@@ -102,18 +107,15 @@ def for_split(resources: Sequence[Resource], split: str) -> list[Resource]:
     return chosen
 
 
-def attach(
-    batches: Iterable[tuple[str, pa.RecordBatch]], resources: Sequence[Resource]
-) -> Iterator[tuple[str, pa.RecordBatch]]:
+def attach(batches: Batches, resources: Sequence[Resource]) -> Batches:
     """Add a column for each resource, whose values follow the rows of their split."""
     seen: Counter[str] = Counter()
     for split, batch in batches:
         rows = range(seen[split], seen[split] + len(batch))
         seen[split] += len(batch)
-        columns = {found.name: found.column(rows) for found in for_split(resources, split)}
-        yield split, extended(batch, columns)
+        yield split, with_values(batch, resources, split, rows)
     for split, total in seen.items():
-        for resource in for_split(resources, split):
+        for resource in _for_split(resources, split):
             if any(value.strip() for number, value in resource.values.items() if number >= total):
                 raise ShardmillError(
                     f"{resource.path} has {len(resource.values):,} values for the {total:,} rows "

@@ -7,64 +7,63 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from shardmill.readers import token_columns
 from shardmill.store.columns import Ragged, Traits
 from shardmill.text import steps
+from shardmill.text.passes import extended
 from shardmill.text.spans import shorten
 from shardmill.text.steps import INPUT_IDS, TOKEN_TYPES
 from shardmill.text.template import Template, share
-from shardmill.text.tokenizer import Tokenizer, ragged_ids
+from shardmill.text.tokenizer import ragged_ids
 
 TEXT_LENGTHS = "text_lengths"
 """The tokens that each text has in a joined row, which lets the row be taken apart."""
 
 
 @dataclass(frozen=True)
-class Sentences:
-    tokenizer: Tokenizer
-    columns: tuple[str, ...]
-    separate: bool
+class Sentences(steps.TextStep):
     template: Template
     """For one text if they are `separate`, else for all."""
-    max_length: int | None
-    side: str
 
     @property
     def traits(self) -> dict[str, Traits]:
         pad = self.tokenizer.pad
-        if self.separate:
-            return {f"{name}_ids": steps.ids(pad, name, f"{name}_mask") for name in self.columns}
-        return steps.joined_ids(self.tokenizer)
+        if self.options.separate:
+            return {
+                f"{name}_ids": token_columns.ids(pad, name, f"{name}_mask") for name in self.columns
+            }
+        return super().traits
 
     def __call__(self, batch: pa.RecordBatch, counts: Counter[str]) -> pa.RecordBatch:
         made: dict[str, Any] = {}
         lost = np.zeros(len(batch), np.int64)
-        for names in zip(self.columns) if self.separate else [self.columns]:
+        separate = self.options.separate
+        for names in [(name,) for name in self.columns] if separate else [self.columns]:
             texts = [self.tokenizer.texts(batch[name]) for name in names]
             lengths = np.stack([text.lengths for text in texts], axis=1)
-            kept = share(lengths, self.template.room(self.max_length))
+            kept = share(lengths, self.template.room(self.options.max_length))
             lost += (lengths - kept).sum(axis=1)
             counts["texts with no token"] += int((lengths == 0).sum())
-            if self.tokenizer.whole_rows and len(names) <= 2:
-                ids, types = self._whole_rows([batch[name] for name in names])
+            if self.tokenizer.own_call and len(names) <= 2:
+                ids, types = self._by_own_code(self.tokenizer.own_call, [batch[n] for n in names])
             else:
                 texts = [shorten(text, kept[:, n], self.side) for n, text in enumerate(texts)]
                 ids, types = self.template.join(texts, self.tokenizer.dtype), None
                 if len(names) > 1:
                     made[TEXT_LENGTHS] = kept.astype(np.uint32)
-            steps.count_unfit(counts, self.tokenizer, ids)
-            made[f"{names[0]}_ids" if self.separate else INPUT_IDS] = ids
-            if self.tokenizer.token_types and not self.separate:
+            self.count_unfit(counts, ids)
+            made[f"{names[0]}_ids" if separate else INPUT_IDS] = ids
+            if self.tokenizer.token_types and not separate:
                 made[TOKEN_TYPES] = self.template.token_types(kept) if types is None else types
         steps.count_cuts(counts, lost)
-        return steps.extended(batch, made)
+        return extended(batch, made)
 
-    def _whole_rows(self, texts: list[pa.Array]) -> tuple[Ragged, Ragged]:
-        assert self.tokenizer.whole_rows
-        rows = self.tokenizer.whole_rows(
+    def _by_own_code(self, call: Any, texts: list[pa.Array]) -> tuple[Ragged, Ragged]:
+        rows = call(
             *(text.fill_null("").to_pylist() for text in texts),
             side=self.side,
-            truncation=self.max_length is not None,
-            max_length=self.max_length,
+            truncation=self.options.max_length is not None,
+            max_length=self.options.max_length,
             return_token_type_ids=True,
         )
         return (

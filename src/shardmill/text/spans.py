@@ -45,8 +45,3 @@ def side_by_side(parts: Sequence[Ragged | int], rows: int, dtype: np.dtype) -> R
             joined.values[starts] = part
         starts += length
     return joined
-
-
-def narrowest(largest: int, signed: bool = False) -> np.dtype:
-    """The smallest integer type that holds 0, or -1 if `signed`, to `largest`."""
-    return np.min_scalar_type(-largest - 1 if signed else largest)

@@ -14,12 +14,12 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from shardmill.params.tokenize import Tokenizing
 from shardmill.readers.source import Source
 from shardmill.store.columns import Ragged, Traits
 from shardmill.text import steps, vectors
 from shardmill.text.nli_layout import CHAR_DICT, CHAR_TABLE, FULL_DICT, WORD_DICT, dictionary_file
-from shardmill.text.spans import narrowest
+from shardmill.text.options import Tokenizing
+from shardmill.text.passes import extended
 from shardmill.text.tokenizer import Tokenizer
 
 BUCKETS = 100
@@ -64,13 +64,13 @@ def lookup(tokenizer: Tokenizer, tokens: Sequence[str]) -> np.ndarray:
     for number, place in ((tokenizer.start, 1), (tokenizer.separator, 2)):
         if number is not None:
             ids[number] = place
-    return np.array(ids, narrowest(len(tokens) - 1))
+    return np.array(ids, np.min_scalar_type(len(tokens) - 1))
 
 
 def spell(tokens: Sequence[str], alphabet: Sequence[str], width: int) -> np.ndarray:
     """The first `width` characters of each token, as ids in `alphabet`."""
     ids = {char: number for number, char in enumerate(alphabet)}
-    table = np.zeros((len(tokens), width), narrowest(len(alphabet) - 1))
+    table = np.zeros((len(tokens), width), np.min_scalar_type(len(alphabet) - 1))
     for row, token in zip(table, tokens, strict=True):
         row[: len(token)] = [ids.get(char, 1) for char in token[:width]]
     return table
@@ -101,7 +101,7 @@ class Streams:
             ids = steps.ragged(batch, source)
             for stream, table in self.tables.items():
                 made[_name(source, stream)] = Ragged(table[ids.values], ids.offsets)
-        return steps.extended(batch, made)
+        return extended(batch, made)
 
 
 def fit(

@@ -10,27 +10,24 @@ import pyarrow as pa
 from shardmill.errors import ShardmillError
 from shardmill.readers.classes import place_of
 from shardmill.readers.source import LABEL
+from shardmill.readers.token_columns import TOKENS
 from shardmill.store.columns import Ragged, Traits
 from shardmill.text import steps
 from shardmill.text.alignment import Alignment, align
+from shardmill.text.passes import extended
 from shardmill.text.spans import shorten
-from shardmill.text.steps import INPUT_IDS, TOKEN_TYPES, TOKENS
+from shardmill.text.steps import INPUT_IDS, TOKEN_TYPES
 from shardmill.text.template import Template, share
-from shardmill.text.tokenizer import Tokenizer
 
 NO_LABEL = -100
 """What `torch.nn.CrossEntropyLoss` ignores."""
 
 
 @dataclass(frozen=True)
-class Tags:
+class Tags(steps.TextStep):
     """Each word's label goes on its first piece. Other tokens get none."""
 
-    tokenizer: Tokenizer
-    column: str
     template: Template
-    max_length: int | None
-    side: str
     tagged: bool
     """Whether words have labels. If not, a row may have one."""
 
@@ -38,15 +35,15 @@ class Tags:
     def traits(self) -> dict[str, Traits]:
         tags = Traits(role="class", served=True, pad=NO_LABEL, group=TOKENS)
         return {
-            **steps.joined_ids(self.tokenizer),
+            **super().traits,
             **({LABEL: tags} if self.tagged else {}),
             "word_index": Traits(role="ids", pad=-1, group=TOKENS),
         }
 
     def __call__(self, batch: pa.RecordBatch, counts: Counter[str]) -> pa.RecordBatch:
-        aligned = align(self.tokenizer, batch[self.column])
+        aligned = align(self.tokenizer, batch[self.columns[0]])
         pieces, template = aligned.pieces, self.template
-        kept = share(pieces.lengths[:, None], template.room(self.max_length))
+        kept = share(pieces.lengths[:, None], template.room(self.options.max_length))
         places = shorten(
             Ragged(np.arange(len(pieces.values)), pieces.offsets), kept[:, 0], self.side
         )
@@ -65,14 +62,15 @@ class Tags:
             labels = np.where(firsts, self._tags(batch, aligned)[words], NO_LABEL)
             made[LABEL] = framed(labels, np.dtype(np.int32), NO_LABEL)
             counts["word labels truncated"] += int(aligned.first_words[-1] - firsts.sum())
-        steps.count_unfit(counts, self.tokenizer, made[INPUT_IDS])
+        self.count_unfit(counts, made[INPUT_IDS])
         if self.tokenizer.token_types:
             made[TOKEN_TYPES] = template.token_types(kept)
-        return steps.extended(batch, made, replaced=[LABEL] if tagged else [])
+        return extended(batch, made, replaced=[LABEL] if tagged else [])
 
     def _tags(self, batch: pa.RecordBatch, aligned: Alignment) -> np.ndarray:
         tags, sizes = steps.ragged(batch, LABEL), np.diff(aligned.first_words)
-        for row in np.flatnonzero(tags.lengths != sizes).tolist():
+        if (uneven := tags.lengths != sizes).any():
+            row = int(uneven.argmax())
             raise ShardmillError(
                 f"{place_of(batch, row, '', 0)} has {tags.lengths[row]} labels for {sizes[row]} "
                 "words. Give each word one."

@@ -22,7 +22,8 @@ class Template:
 
     @classmethod
     def plain(cls, texts: int, separator: int | None = None) -> "Template":
-        slots = (None, *([None] if separator is None else [separator, None]) * (texts - 1))
+        later = (None,) if separator is None else (separator, None)
+        slots = (None, *later * (texts - 1))
         return cls(slots, (0,) * len(slots))
 
     @classmethod

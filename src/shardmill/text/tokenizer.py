@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.store.columns import Ragged
-from shardmill.text.spans import narrowest
 from shardmill.text.template import Template
 
 TOKENIZER = "tokenizer"
@@ -39,9 +38,9 @@ class Tokenizer:
     truncate: str = "end"
     limit: int | None = None
     """The most tokens that the model takes."""
-    whole_rows: Callable[..., Any] | None = None
+    own_call: Callable[..., Any] | None = None
     """Calls a transformers tokenizer that has its own code for special tokens and truncation,
-    and must therefore be given whole rows."""
+    and must therefore be given all of a row's texts at once."""
     reopen: tuple[Any, ...] = field(default=(), repr=False)
     """A function and its arguments, which give this tokenizer in another process."""
 
@@ -50,7 +49,7 @@ class Tokenizer:
 
     @property
     def dtype(self) -> np.dtype:
-        return narrowest(self.size - 1)
+        return np.min_scalar_type(self.size - 1)
 
 
 def ragged_ids(rows: Iterable[list[int]], dtype: np.dtype) -> Ragged:

@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import groupby, pairwise
 from operator import itemgetter
 from typing import Any
@@ -16,12 +15,12 @@ from shardmill.errors import ShardmillError, unknown
 from shardmill.readers.arrow import to_arrow
 from shardmill.readers.classes import place_of
 from shardmill.readers.holdout import Holdout
-from shardmill.readers.source import LABEL
+from shardmill.readers.source import LABEL, Batches
 from shardmill.store.columns import Traits
 from shardmill.text import steps
-from shardmill.text.passes import Batches
+from shardmill.text.options import CHARACTERS, Tokenizing
+from shardmill.text.passes import extended, require_free
 from shardmill.text.steps import INPUT_IDS
-from shardmill.text.tokenizer import Tokenizer
 
 RUNS = "tokens"
 TOO_SHORT = "texts too short for a window"
@@ -30,40 +29,30 @@ MOST_JOINED_BYTES = 128 << 20
 _REST_OF_WORD = re.compile(r"(?<=\S)\S{0,40}(?!\S)")
 
 
-@dataclass(frozen=True)
-class Runs:
-    """Each text's ids, whole and with no special tokens."""
-
-    tokenizer: Tokenizer
-    column: str
-    window: int
+class Runs(steps.TextStep):
+    """Each text's ids, uncut and with no special tokens."""
 
     @property
     def traits(self) -> dict[str, Traits]:
         return {RUNS: Traits(role="ids", pad=self.tokenizer.pad)}
 
-    def windows(self, stride: int, shifted: bool, classes: bool) -> dict[str, Any]:
+    def windows(self) -> dict[str, Any]:
         """The manifest's `windows` attribute."""
-        start, length = (1, self.window) if shifted else (self.window, None)
-        label = {"start": start, "length": length}
+        window = self.options.window
+        start, length = (1, window) if self.options.targets == "shifted" else (window, None)
+        role = "class" if self.options.tokenizer == CHARACTERS else "ids"
         cuts = {
-            INPUT_IDS: {"source": RUNS, "start": 0, "length": self.window},
-            LABEL: {"source": RUNS, **label, "role": "class" if classes else "ids"},
+            INPUT_IDS: {"source": RUNS, "start": 0, "length": window},
+            LABEL: {"source": RUNS, "start": start, "length": length, "role": role},
         }
-        return {"stride": stride, "cuts": cuts}
+        return {"stride": self.options.stride, "cuts": cuts}
 
     def __call__(self, batch: pa.RecordBatch, counts: Counter[str]) -> pa.RecordBatch:
-        runs = self.tokenizer.texts(batch[self.column])
-        if INPUT_IDS in batch.schema.names:
-            raise steps.name_taken(INPUT_IDS)
-        counts[TOO_SHORT] += int((runs.lengths <= self.window).sum())
-        steps.count_unknown(counts, self.tokenizer, runs)
-        return steps.extended(batch, {RUNS: runs})
-
-
-def unlabelled(batches: Batches) -> Batches:
-    """The rows without their labels, since a window's label is its next token."""
-    return ((split, steps.extended(batch, {}, replaced=[LABEL])) for split, batch in batches)
+        require_free([INPUT_IDS], batch.schema.names)
+        runs = self.tokenizer.texts(batch[self.columns[0]])
+        counts[TOO_SHORT] += int((runs.lengths <= (self.options.window or 0)).sum())
+        self.count_unknown(counts, runs)
+        return extended(batch, {RUNS: runs})
 
 
 def joined(batches: Batches, key: str, columns: Sequence[str]) -> Batches:
@@ -104,24 +93,23 @@ def _merged(batch: pa.RecordBatch, key: str, columns: Sequence[str]) -> pa.Recor
     return rows
 
 
-def hold_out_ends(
-    batches: Batches, holdout: Holdout, column: str, least: int, whole_words: bool
-) -> Batches:
+def hold_out_ends(batches: Batches, holdout: Holdout, column: str, options: Tokenizing) -> Batches:
     """Give validation and test the end of each train text, so that no window spans two splits.
 
-    A text whose smallest part would have fewer than `least` characters goes whole to one split.
+    A text whose smallest part would be too short for a window goes uncut to one split.
     """
+    least = (options.window or 0) + 2  # With its label, and one character lost in rounding.
     shares = {"train": 1 - holdout.validation - holdout.test}
     shares |= {name: share for name in ("validation", "test") if (share := getattr(holdout, name))}
     for split, batch in batches:
         sizes = np.asarray(pc.utf8_length(batch[column]).fill_null(0))
-        long = (sizes * min(shares.values()) >= least + 1) & (split == "train")
+        long = (sizes * min(shares.values()) >= least) & (split == "train")
         yield from holdout.divide(split, batch.take(to_arrow(np.flatnonzero(~long))))
         if long.any():
             batch = batch.take(to_arrow(np.flatnonzero(long)))
             edges = np.rint(np.outer(np.cumsum([0, *shares.values()]), sizes[long])).astype(int)
             texts = batch[column].to_pylist()
-            if whole_words:
+            if options.tokenizer != CHARACTERS:
                 edges = [list(map(_word_end, texts, places)) for places in edges]
             for name, (starts, stops) in zip(shares, pairwise(edges), strict=True):
                 parts = [text[a:b] for text, a, b in zip(texts, starts, stops, strict=True)]
