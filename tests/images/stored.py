@@ -8,7 +8,7 @@ import numpy as np
 
 from shardmill.store.columns import Ragged
 from shardmill.store.files import Files
-from shardmill.store.table import Table
+from shardmill.store.stored_table import StoredTable
 from support import run_entry
 
 
@@ -26,7 +26,7 @@ class Stored:
 
     def __call__(self, column, split="train"):
         """A column as an array, or as a list of strings."""
-        values = Table([(Files(self.path), split)]).read(column)
+        values = StoredTable([(Files(self.path), split)]).read(column)
         return values.strings() if isinstance(values, Ragged) else values
 
 

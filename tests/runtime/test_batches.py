@@ -1,3 +1,4 @@
+import inspect
 import io
 import pickle
 
@@ -227,3 +228,9 @@ def test_padding_keeps_every_bit(tmp_path, dtype, layout):
         expected = expected.swapaxes(1, 2 if "channels_first" in layout else 0)
     served = next(iter(train.loader(2, **layout)))["features"].numpy()
     assert served.dtype == dtype and np.array_equal(served, expected)
+
+
+def test_the_options_show_in_the_signature(train):
+    options = inspect.signature(train.loader).parameters
+    assert list(options)[:3] == ["batch_size", "shuffle", "seed"] and len(options) == 29
+    assert options["seed"].kind is inspect.Parameter.KEYWORD_ONLY and options["epoch"].default == 0

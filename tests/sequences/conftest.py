@@ -5,7 +5,7 @@ import pytest
 from shardmill import ShardmillError
 from shardmill.store.columns import Ragged
 from shardmill.store.files import Files
-from shardmill.store.table import Table
+from shardmill.store.stored_table import StoredTable
 from support import run_entry
 
 
@@ -19,7 +19,7 @@ class Built:
 
     def __getitem__(self, key):
         split, name = key if isinstance(key, tuple) else ("train", key)
-        values = Table([(self.files, split)]).read(name)
+        values = StoredTable([(self.files, split)]).read(name)
         if self.manifest.columns[name].kind == "string":
             return values.strings()
         return [row.tolist() for row in values] if isinstance(values, Ragged) else values.tolist()

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from shardmill.store import writer
 from shardmill.store.columns import Ragged
 from shardmill.store.files import Files
-from shardmill.store.table import Table
+from shardmill.store.stored_table import StoredTable
 from support import write
 
 STORAGES = [
@@ -36,7 +36,7 @@ def test_any_rows_of_every_kind_come_back(
         patch.setattr(writer, "BLOCK_BYTES", block)
         out = tmp_path_factory.mktemp("d") / "d"
         write(out, {"train": columns}, shard_size=shard_size, **storage)
-    table = Table([(Files(out), "train")])
+    table = StoredTable([(Files(out), "train")])
     rows = rng.integers(0, len(texts), 40)
     np.testing.assert_array_equal(table.read("fixed", rows), fixed[rows], strict=True)
     assert table.read("text", rows).strings() == [texts[row] for row in rows]

@@ -78,9 +78,11 @@ class _Lists:
     """The stored lists of one split."""
 
     def __init__(self, files: Files, split: str) -> None:
-        from shardmill.store.table import Table  # Imports numba, which `show` can do without.
+        from shardmill.store.stored_table import (
+            StoredTable,  # Imports numba, which `show` can do without.
+        )
 
-        self._table = Table([(files, split)])
+        self._table = StoredTable([(files, split)])
 
     @property
     def values(self) -> np.ndarray:

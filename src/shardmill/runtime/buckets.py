@@ -9,9 +9,9 @@ from functools import cached_property
 import numpy as np
 import xxhash
 
+from shardmill.base.keys import key, uniform
 from shardmill.errors import ShardmillError
 from shardmill.jit import kernel
-from shardmill.runtime import permutation
 from shardmill.runtime.padding import padded_length
 from shardmill.runtime.settings import Settings
 
@@ -45,7 +45,7 @@ class Buckets:
             lengths = lengths >> spare << spare
         buckets = np.zeros(len(lengths), np.int64)
         for stream in lengths.T:
-            buckets = _ranks(buckets * (stream.max(initial=0) + 1) + stream)
+            buckets = _numbered(buckets * (stream.max(initial=0) + 1) + stream)
         self._widths = np.zeros((buckets.max(initial=-1) + 1, lengths.shape[1]), np.int64)
         for longest, stream in zip(self._widths.T, widths.T, strict=True):
             np.maximum.at(longest, buckets, stream)
@@ -71,7 +71,7 @@ class Buckets:
             largest = np.argsort(-np.diff(edges), kind="stable")[:lacking]
             edges = np.union1d(edges, (edges[largest] + edges[largest + 1]) // 2)
         sizes = np.diff(edges)
-        chosen = permutation.uniform(seed, len(sizes)) if self._settings.shuffled else 0
+        chosen = uniform(seed, len(sizes)) if self._settings.shuffled else 0
         order = np.argsort(by_length[edges[:-1] + (chosen * sizes).astype(np.int64)])
         moved = np.concatenate([[0], np.cumsum(sizes[order])])
         taken = np.arange(len(places)) + np.repeat(edges[order] - moved[:-1], sizes[order])
@@ -81,7 +81,7 @@ class Buckets:
     def fingerprint(self) -> int:
         arrays = xxhash.xxh3_64_intdigest(self._buckets.tobytes() + self._widths.tobytes())
         parts = [arrays, self._limits, self._exact, self._settings.drop_last]
-        return permutation.key(*parts, *([self._batches] if self._batches else []))
+        return key(*parts, *([self._batches] if self._batches else []))
 
     def _most_batches(self, weights: np.ndarray) -> int:
         """Enough batches for any draw along `by_length`: fewer rows never need more batches."""
@@ -92,8 +92,8 @@ class Buckets:
         return min(len(_cut(buckets, self._widths, *self._limits, self._exact)) - 1, len(weights))
 
 
-def _ranks(values: np.ndarray) -> np.ndarray:
-    """Each value's place among the distinct values."""
+def _numbered(values: np.ndarray) -> np.ndarray:
+    """Each value's number among the distinct values, from 0 for the least."""
     if values.max(initial=0) > 4 * len(values):
         return np.unique(values, return_inverse=True)[1]
     return (np.cumsum(np.bincount(values) > 0) - 1)[values]

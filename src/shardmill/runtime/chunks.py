@@ -20,12 +20,12 @@ Chunk = dict[str, Packed | list[list[str]]]
 def assemble(
     recipe: Recipe, places: np.ndarray, edges: np.ndarray, keys: np.ndarray | None, pages: Pages
 ) -> Chunk:
-    """The batches between `edges` of some places in a split. `keys` decide a transform's draws."""
-    work = _Work(recipe, recipe.split.rows_at(places), edges, pages)
+    """The batches between `edges` of some places in a view. `keys` decide a transform's draws."""
+    work = _Work(recipe, recipe.view.rows_at(places), edges, pages)
     chunk: Chunk = {}
     for key, (kind, name) in recipe.fields.items():
         if kind == "index":
-            chunk[key] = Packed(recipe.split.indices_at(places), work.bounds)
+            chunk[key] = Packed(recipe.view.indices_at(places), work.bounds)
         elif kind == "lengths":
             chunk[key] = Packed(work.lengths(name), work.bounds)
         elif name in recipe.plans and keys is not None:
@@ -52,7 +52,7 @@ class _Work:
             values = self._recipe.table.gather(name, self._rows, self._pages)
             if normalizer := self._recipe.normalizers.get(name):
                 values = _with_items(values, normalizer.apply(_items(values)))
-            self._values[name] = self._recipe.split.apply_edits(name, values, self._rows)
+            self._values[name] = self._recipe.view.apply_edits(name, values, self._rows)
         return self._values[name]
 
     def lengths(self, name: str) -> np.ndarray:
@@ -62,7 +62,7 @@ class _Work:
         return stops - starts
 
     def transformed(self, name: str, keys: np.ndarray) -> np.ndarray:
-        if self._recipe.split.is_edited(name):
+        if self._recipe.view.is_edited(name):
             self._values[name] = images = np.ascontiguousarray(self.values(name))
             addresses = images.ctypes.data + np.arange(len(images)) * images[:1].nbytes
         else:

@@ -90,9 +90,12 @@ class Dataset(Mapping[str, Split]):
     @cached_property
     def tokenizer(self) -> Any:
         """The tokenizer that made the ids, loaded with no network."""
-        from shardmill.runtime.vocabulary import load_tokenizer
+        if "tokenizer" not in self.attributes:
+            raise ShardmillError(f"{self.path} has no tokenizer: no `tokenize` entry made it.")
+        from transformers import AutoTokenizer
 
-        return load_tokenizer(self)
+        folder = str(self.asset("tokenizer"))
+        return AutoTokenizer.from_pretrained(folder, local_files_only=True, trust_remote_code=False)
 
     def asset(self, name: str) -> Path:
         """The path of a side file that was stored with the shards, once it has been checked."""

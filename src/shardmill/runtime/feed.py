@@ -7,24 +7,22 @@ from concurrent.futures import Future
 from functools import partial
 from itertools import islice
 from threading import Lock
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from shardmill import threads
+from shardmill.base.keys import row_keys
 from shardmill.errors import ShardmillError
 from shardmill.runtime.chunks import assemble
 from shardmill.runtime.order import Epoch
-from shardmill.runtime.permutation import row_keys
 from shardmill.runtime.ranks import Ranks
 from shardmill.runtime.recipe import Recipe
 from shardmill.runtime.settings import Settings
 from shardmill.runtime.transfer import Target, Transfer
+from shardmill.runtime.view import View
 from shardmill.store.pages import Pages
-
-if TYPE_CHECKING:
-    from shardmill.runtime.split import Split
 
 CHUNK_BYTES = 4 << 20
 CHUNK_BATCHES = 256
@@ -44,9 +42,9 @@ class _Made(NamedTuple):
 
 
 class Feed:
-    def __init__(self, split: "Split", settings: Settings, device: torch.device) -> None:
-        self._split = split
-        self.recipe = Recipe(split, settings, device)
+    def __init__(self, view: View, settings: Settings, device: torch.device) -> None:
+        self._view = view
+        self.recipe = Recipe(view, settings, device)
         self._slow, on_host, finish = [], set(), {}
         for place, (key, (kind, name)) in enumerate(self.recipe.fields.items()):
             plan = self.recipe.plans.get(name)
@@ -60,14 +58,14 @@ class Feed:
         self._target = Target(device, settings.pin_memory, on_host, finish)
 
     def __call__(self, epoch: Epoch, ranks: Ranks, seed: int) -> Batches:
-        table = self._split.table
+        table = self._view.table
         table.check_unchanged()
         batch_bytes = self.recipe.row_bytes() * epoch.batch_rows
         size = min(max(1, CHUNK_BYTES // batch_bytes), CHUNK_BATCHES)
         count, blocks = epoch.steps.count, None
         if epoch.window:
             size = min(size, max(1, epoch.window // (4 * epoch.batch_rows * ranks.size)))
-            blocks = _ReadAhead(self._split, list(self.recipe.columns), epoch, ranks)
+            blocks = _ReadAhead(self._view, list(self.recipe.columns), epoch, ranks)
         # The first chunk is made on the spot. It is one batch if it has to wait for the disk.
         first = min(1 if blocks else size, count)
         if not first:
@@ -155,11 +153,11 @@ def _require_process(process: int) -> None:
 class _ReadAhead:
     """Holds the blocks of the window in use, and reads those of the next."""
 
-    def __init__(self, split: "Split", columns: list[str], epoch: Epoch, ranks: Ranks) -> None:
-        self._split, self._columns, self._epoch, self._ranks = split, columns, epoch, ranks
+    def __init__(self, view: View, columns: list[str], epoch: Epoch, ranks: Ranks) -> None:
+        self._view, self._columns, self._epoch, self._ranks = view, columns, epoch, ranks
         self._size = epoch.window or 1
         self._windows: dict[int, Future[Pages]] = {}
-        self._first = split.table.pages(private=True)
+        self._first = view.table.pages(private=True)
         self._newest, self._lock = -1, Lock()
 
     def pages(self, position: int, wait: bool) -> Pages:
@@ -173,17 +171,17 @@ class _ReadAhead:
                 self._windows = {n: before.get(n) or self._start(n) for n in (number, number + 1)}
             window = self._windows.get(number)
         # A chunk that comes late finds its blocks in the pages of its neighbours, or reads them.
-        return window.result() if window else self._split.table.pages(private=True)
+        return window.result() if window else self._view.table.pages(private=True)
 
     def _start(self, number: int) -> Future[Pages]:
-        pages, self._first = self._first, self._split.table.pages(private=True)
+        pages, self._first = self._first, self._view.table.pages(private=True)
         return threads.pool("window", 1).submit(self._load, number, pages)
 
     def _load(self, number: int, pages: Pages) -> Pages:
         (rank, world), start = self._ranks, number * self._size
-        stop = min(start + self._size, len(self._split))
+        stop = min(start + self._size, len(self._view))
         for low in range(start, stop, 1 << 20):
             own = np.arange(low + (rank - low) % world, min(low + (1 << 20), stop), world)
-            rows = self._split.rows_at(self._epoch.places(own))
-            self._split.table.load(self._columns, rows, pages)
+            rows = self._view.rows_at(self._epoch.places(own))
+            self._view.table.load(self._columns, rows, pages)
         return pages

@@ -1,31 +1,24 @@
 """The loader: epochs, resuming, and the face that trainers expect of a `DataLoader`."""
 
-import sys
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from torch.utils.data import DataLoader
 
+from shardmill.base.checks import whole
 from shardmill.base.generators import seeded
+from shardmill.base.keys import key
 from shardmill.errors import ShardmillError
 from shardmill.runtime import ranks
 from shardmill.runtime.agreement import Agreement
 from shardmill.runtime.feed import Feed
 from shardmill.runtime.order import Epoch, Order
-from shardmill.runtime.permutation import key
 from shardmill.runtime.progress import Progress
-from shardmill.runtime.settings import Settings, whole
-from shardmill.runtime.trainers import (
-    EpochSampler,
-    NoBatchSampler,
-    keeps_order,
-    refuse_counting_trainer,
-)
+from shardmill.runtime.settings import Settings
+from shardmill.runtime.trainers import EpochSampler, NoBatchSampler, keeps_order
 from shardmill.runtime.transfer import find_device
-
-if TYPE_CHECKING:
-    from shardmill.runtime.split import Split
+from shardmill.runtime.view import View
 
 _STATE = ("epoch", "position", "seed", "step_rows", "data", "order")
 
@@ -39,18 +32,18 @@ class Loader(DataLoader[Any]):
 
     _is_accelerate_prepared = True  # Else Accelerate would rebuild it and shard it a second time.
 
-    def __init__(self, dataset: "Split", settings: Settings, **stock: Any) -> None:
+    def __init__(self, dataset: View, settings: Settings, **stock: Any) -> None:
         if not isinstance(settings, Settings) or (stock and not keeps_order(stock)):
             raise ShardmillError("A loader cannot be rebuilt from its parts. Use Split.loader.")
-        super().__init__(dataset, batch_sampler=NoBatchSampler(self))
+        progress = Progress(ranks.draw_seed(settings), settings.epoch)
+        super().__init__(dataset, batch_sampler=NoBatchSampler(progress))
         # Trainers read these, and DataLoader lets no one set them beside a batch sampler.
-        object.__setattr__(self, "sampler", EpochSampler(self))
+        object.__setattr__(self, "sampler", EpochSampler(progress, len(dataset)))
         object.__setattr__(self, "batch_size", settings.batch_size)
         object.__setattr__(self, "drop_last", settings.drop_last)
-        self.settings, self._split = settings, dataset
+        self.settings, self._view, self._progress = settings, dataset, progress
         self._planned: tuple[Any, Epoch] | None = None
         self._names = self._feed.recipe.batch_keys()
-        self._progress = Progress(ranks.draw_seed(settings), settings.epoch)
         talks = settings.distributed or ranks.needs_agreement(settings)
         self._agreement = Agreement() if talks else None
         if ranks.in_group():
@@ -94,19 +87,19 @@ class Loader(DataLoader[Any]):
 
         If the next pass is to start within that epoch already, it keeps its position.
         """
-        epoch, position = whole("epoch", epoch, 0), 0
-        if whole("skip", skip, 0):
-            steps = self._epoch(epoch, 0, self._ranks()).steps
-            inside = skip <= steps.count
-            position = steps.batches(skip - 1, skip)[2][0] if inside else len(self._split)
-        elif epoch == self._progress.upcoming[0]:
-            position = self._progress.upcoming[1]
+        if not whole("skip", skip, 0):
+            self._progress.set_epoch(epoch)
+            return
+        epoch, position = whole("epoch", epoch, 0), len(self._view)
+        steps = self._epoch(epoch, 0, self._ranks()).steps
+        if skip <= steps.count:
+            _, _, (position,) = steps.batches(skip - 1, skip)
         self._progress.move_to(epoch, position)
 
     def state_dict(self) -> dict[str, int]:
         """How far the delivered batches have come: a few integers, the same on all ranks."""
         step_rows, progress = self._step_rows(), self._progress
-        fingerprints = self._split.fingerprint, self._order.fingerprint
+        fingerprints = self._view.fingerprint, self._order.fingerprint
         numbers = (*progress.reached, progress.seed, step_rows, *fingerprints)
         return dict(zip(_STATE, numbers, strict=True))
 
@@ -114,7 +107,7 @@ class Loader(DataLoader[Any]):
         """Make the next pass give the rest of the state's epoch, on any number of ranks."""
         if not isinstance(state, Mapping) or set(state) != set(_STATE):
             raise ShardmillError(f"This is not a loader's state, which has {', '.join(_STATE)}.")
-        if state["data"] != self._split.fingerprint:
+        if state["data"] != self._view.fingerprint:
             raise ShardmillError(
                 "This state was saved from other rows, or from another version of them. Open the "
                 "version that it was saved from, or start a new epoch with set_epoch."
@@ -126,10 +119,10 @@ class Loader(DataLoader[Any]):
                 "epoch with set_epoch."
             )
         epoch, position = (whole(name, state[name], 0) for name in _STATE[:2])
-        if position > len(self._split):
+        if position > len(self._view):
             raise ShardmillError(f"This state's position, {position:,}, lies past the last row.")
-        if self._step_rows() > state["step_rows"] and 0 < position < len(self._split):
-            refuse_counting_trainer(sys._getframe(1).f_globals.get("__name__", ""))
+        shortened = self._step_rows() > state["step_rows"] and 0 < position < len(self._view)
+        self._progress.shortened = (epoch, position) if shortened else None
         self._progress.seed = whole("seed", state["seed"], None)
         self._progress.move_to(epoch, position)
 
@@ -145,11 +138,11 @@ class Loader(DataLoader[Any]):
 
     @cached_property
     def _feed(self) -> Feed:
-        return Feed(self._split, self.settings, find_device(self.settings.device))
+        return Feed(self._view, self.settings, find_device(self.settings.device))
 
     @cached_property
     def _order(self) -> Order:
-        return Order(self._split, self.settings, self._feed.recipe.stream_lengths)
+        return Order(self._view, self.settings, self._feed.recipe.stream_lengths)
 
     def _ranks(self) -> ranks.Ranks:
         found = ranks.find_ranks(self.settings)
@@ -161,7 +154,7 @@ class Loader(DataLoader[Any]):
     def _design(self) -> int:
         """Differs between loaders that cannot share an epoch."""
         steps = self.settings.batch_size, self.settings.drop_last, self.settings.epoch
-        return key(self._split.fingerprint, self._order.fingerprint, *steps)
+        return key(self._view.fingerprint, self._order.fingerprint, *steps)
 
     def _step_rows(self) -> int:
         return self._ranks().size * (self.settings.batch_size or 1)

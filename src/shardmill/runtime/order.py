@@ -3,24 +3,22 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 import xxhash
 
+from shardmill.base.keys import key, uniform
 from shardmill.runtime import permutation
 from shardmill.runtime.buckets import Buckets
-from shardmill.runtime.permutation import LANES, key
+from shardmill.runtime.permutation import LANES
 from shardmill.runtime.ranks import Ranks
+from shardmill.runtime.schedule import CutSchedule, EvenSchedule, Schedule, Tail
 from shardmill.runtime.selection import row_weights
 from shardmill.runtime.settings import Settings
-from shardmill.runtime.steps import CutSteps, EvenSteps, Steps, Tail
-
-if TYPE_CHECKING:
-    from shardmill.runtime.split import Split
+from shardmill.runtime.view import View
 
 Places = Callable[[np.ndarray], np.ndarray]
-"""From positions in an epoch to places in a split."""
+"""From positions in an epoch to places in a view."""
 
 _UNSHUFFLED_WINDOWS = 6
 """In stored order a window only reads ahead, and this many times fewer bytes do."""
@@ -31,7 +29,7 @@ class Epoch:
     """One rank's part of an epoch, from some position on."""
 
     places: Places
-    steps: Steps
+    steps: Schedule
     batch_rows: int
     """About how many rows a batch has."""
     window: int | None
@@ -39,23 +37,23 @@ class Epoch:
 
 
 class Order:
-    def __init__(self, split: "Split", settings: Settings, lengths: Callable[[], np.ndarray]):
-        self._split, self._settings, self._lengths = split, settings, lengths
-        self._rows, table = len(split), split.table
+    def __init__(self, view: View, settings: Settings, lengths: Callable[[], np.ndarray]):
+        self._view, self._settings, self._lengths = view, settings, lengths
+        self._rows, table = len(view), view.table
         self._streamed = table.compressed or self._rows * table.row_bytes > settings.stream_above
-        self._weights = None if settings.weights is None else row_weights(split, settings.weights)
+        self._weights = None if settings.weights is None else row_weights(view, settings.weights)
 
     def epoch(self, seed: int, number: int, start: int, ranks: Ranks) -> Epoch:
         settings, seed = self._settings, key(seed, number)
         tail: Tail = "drop" if settings.drop_last else "uneven" if settings.uneven else "spread"
         places, window = self._places(seed)
         if not settings.by_length:
-            steps = EvenSteps(self._rows, start, settings.batch_size or 1, ranks, tail)
+            steps = EvenSchedule(self._rows, start, settings.batch_size or 1, ranks, tail)
             return Epoch(places, steps, settings.batch_size or 1, window)
         everything = places(np.arange(self._rows))
         arranged, edges = self._buckets.arrange(everything, key(seed, "buckets"))
         batch_rows = len(arranged) // len(edges) + 1
-        return Epoch(arranged.take, CutSteps(edges, start, ranks, tail), batch_rows, None)
+        return Epoch(arranged.take, CutSchedule(edges, start, ranks, tail), batch_rows, None)
 
     @cached_property
     def fingerprint(self) -> int:
@@ -72,23 +70,27 @@ class Order:
 
     @cached_property
     def _buckets(self) -> Buckets:
-        return Buckets(self._lengths(), self._settings, self._split.indices, self._weights)
+        return Buckets(self._lengths(), self._settings, self._view.indices, self._weights)
 
     def _places(self, seed: int) -> tuple[Places, int | None]:
         drawn = None if self._weights is None else self._drawn(self._weights, key(seed, "weights"))
         shuffled, window = self._settings.shuffled, None
         if self._streamed and self._rows:
-            blocks = self._own_blocks if drawn is None else _Blocks(self._split, drawn)
+            blocks = self._own_blocks if drawn is None else _Blocks(self._view, drawn)
             room = self._settings.window // (1 if shuffled else _UNSHUFFLED_WINDOWS)
-            lanes = next((n for n in LANES if n * blocks.bytes <= room * len(blocks)), 1)
-            window = lanes * max(1, int(self._rows * room / blocks.bytes) // lanes)
-            if shuffled and blocks.bytes > room:
-                return blocks.shuffled(seed, lanes, window // lanes), window
-            window = self._rows if blocks.bytes <= room else window
+            window = self._rows
+            if blocks.bytes > room:
+                lanes = next((n for n in LANES if n * blocks.bytes <= room * len(blocks)), 1)
+                width = max(1, int(self._rows * room / blocks.bytes) // lanes)
+                window = lanes * width
+                if shuffled:
+                    return blocks.shuffled(seed, lanes, width), window
         if not shuffled:
             return np.asarray, window
         permuted = partial(permutation.permute, seed, self._rows)
-        return permuted if drawn is None else lambda positions: drawn[permuted(positions)], window
+        if drawn is None:
+            return permuted, window
+        return lambda positions: drawn[permuted(positions)], window
 
     def _drawn(self, weights: np.ndarray, seed: int) -> np.ndarray:
         if not self._settings.sizes_vary:
@@ -98,17 +100,17 @@ class Order:
 
     @cached_property
     def _own_blocks(self) -> "_Blocks":
-        return _Blocks(self._split, None)
+        return _Blocks(self._view, None)
 
 
 class _Blocks:
-    """Places of a split, by default all, grouped by the stored block that their rows lie in."""
+    """Places of a view, by default all, grouped by the stored block that their rows lie in."""
 
-    def __init__(self, split: "Split", places: np.ndarray | None) -> None:
-        table, self._places = split.table, places
+    def __init__(self, view: View, places: np.ndarray | None) -> None:
+        table, self._places = view.table, places
         edges = table.block_edges
-        if places is not None or not split.whole:
-            rows = split.rows if places is None else split.rows[places]
+        if places is not None or not view.is_entire:
+            rows = view.rows if places is None else view.rows[places]
             by_row = np.argsort(rows, kind="stable")
             self._places = by_row if places is None else places[by_row]
             edges = rows[by_row].searchsorted(edges)
@@ -136,5 +138,5 @@ class _Blocks:
 def _draw(weights: np.ndarray, seed: int) -> np.ndarray:
     """As many places as there are, one from each equal stretch of the summed weights."""
     ends, count = np.cumsum(weights), len(weights)
-    marks = (np.arange(count) + permutation.uniform(seed, count)) / max(count, 1) * ends[-1:]
+    marks = (np.arange(count) + uniform(seed, count)) / max(count, 1) * ends[-1:]
     return ends.searchsorted(np.minimum(marks, np.nextafter(ends[-1:], 0)), "right")

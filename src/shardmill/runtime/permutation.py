@@ -1,8 +1,8 @@
 """Random orders that can be entered at any position, and that no library's release can change."""
 
 import numpy as np
-import xxhash
 
+from shardmill.base.keys import GAMMA, derive, mix
 from shardmill.jit import inline, kernel
 
 LANES = 96, 48, 24, 16, 8, 4, 2, 1
@@ -11,35 +11,11 @@ whose number divides the lanes' share no reads. It has as many as the window has
 
 _ROUNDS = 6
 _LEAST_BITS = 10  # A Feistel network over fewer bits is visibly uneven.
-_STEP = np.uint64(0x9E3779B97F4A7C15)
-
-
-def key(*parts: object) -> int:
-    """A number that has nothing in common with that of any other parts. JSON holds it exactly."""
-    return xxhash.xxh3_64_intdigest("/".join(map(str, parts)).encode()) >> 11
 
 
 def shuffled(seed: int, size: int) -> np.ndarray:
     """The numbers below `size` in a random order."""
     return permute(seed, size, np.arange(size))
-
-
-def uniform(seed: int, size: int) -> np.ndarray:
-    """Random numbers from 0 up to 1."""
-    return (row_keys(seed, np.arange(size)) >> np.uint64(11)) / 2.0**53
-
-
-@inline
-def _mix(value: np.uint64) -> np.uint64:
-    value = (value ^ (value >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    value = (value ^ (value >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return value ^ (value >> np.uint64(31))
-
-
-@inline
-def derive(key: np.uint64, count: int) -> np.uint64:
-    """Output number `count` of the SplitMix64 generator that starts at `key`."""
-    return _mix(np.uint64(key) + np.uint64(count) * _STEP)
 
 
 @inline
@@ -56,16 +32,16 @@ def _feistel(seed: np.uint64, bits: int, number: int) -> np.int64:
     low, high = np.uint64(bits // 2), np.uint64(bits - bits // 2)
     one, value = np.uint64(1), np.uint64(number)
     for _ in range(_ROUNDS):
-        seed += _STEP
+        seed += GAMMA
         right = value & ((one << low) - one)
-        value = (right << high) | ((value >> low) ^ (_mix(seed + right) >> (np.uint64(64) - high)))
+        value = (right << high) | ((value >> low) ^ (mix(seed + right) >> (np.uint64(64) - high)))
     return np.int64(value)
 
 
 @kernel
 def permute(seed: int, size: int, positions: np.ndarray) -> np.ndarray:
     """What stands at each position of a random order of the numbers below `size`."""
-    found, mixed, bits = np.empty_like(positions), _mix(np.uint64(seed)), _bits(size)
+    found, mixed, bits = np.empty_like(positions), mix(np.uint64(seed)), _bits(size)
     values, owners, left = np.empty_like(positions), np.empty_like(positions), len(positions)
     for i in range(left):
         values[i], owners[i] = positions[i], i
@@ -86,7 +62,7 @@ def permute_in_lanes(
     seed: int, size: int, lanes: int, width: int, positions: np.ndarray
 ) -> np.ndarray:
     """Like `permute`, but each lane walks its own range, shuffling `width` numbers at a time."""
-    found, mixed, bits = np.empty_like(positions), _mix(np.uint64(seed)), _bits(width)
+    found, mixed, bits = np.empty_like(positions), mix(np.uint64(seed)), _bits(width)
     for i in range(len(positions)):
         step, lane = divmod(positions[i], lanes)
         first = lane * (size // lanes) + min(lane, size % lanes)
@@ -99,12 +75,3 @@ def permute_in_lanes(
             value = _feistel(own, narrow, value)
         found[i] = first + start + value
     return found
-
-
-@kernel
-def row_keys(seed: int, positions: np.ndarray) -> np.ndarray:
-    """64 random bits for each position."""
-    keys, mixed = np.empty(len(positions), np.uint64), _mix(np.uint64(seed))
-    for i in range(len(positions)):
-        keys[i] = derive(mixed, positions[i])
-    return keys

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from shardmill.base.checks import whole
 from shardmill.errors import ShardmillError
 
 MOST_LOOKS = 3
@@ -35,6 +36,8 @@ class Progress:
         """The pass that began or delivered last, unless it has run to its end."""
         self.moves = self.finished = 0
         """How often the user has chosen the next pass, and how many have run to their end."""
+        self.shortened: tuple[int, int] | None = None
+        """The epoch and position of a state that was loaded into larger steps than it came from."""
         self._last_counted: tuple[int, int] | None = None
 
     @property
@@ -46,6 +49,11 @@ class Progress:
     def move_to(self, epoch: int, position: int) -> None:
         self.upcoming, self.current, self._last_counted = (epoch, position), None, None
         self.moves += 1
+
+    def set_epoch(self, epoch: int) -> None:
+        """Move to an epoch's start, unless the next pass is to begin within it already."""
+        epoch, (next_epoch, position) = whole("epoch", epoch, 0), self.upcoming
+        self.move_to(epoch, position if epoch == next_epoch else 0)
 
     def begin(self, shared: bool) -> Pass:
         """Start the next pass. A look uses up no epoch that is `shared` by ranks, or resumed."""

@@ -1,15 +1,13 @@
 """Which process this is among those that share an epoch, and the seed that they agree on."""
 
 import os
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import torch
 import torch.distributed as dist
 
 from shardmill.errors import ShardmillError
-
-if TYPE_CHECKING:
-    from shardmill.runtime.settings import Settings
+from shardmill.runtime.settings import Settings
 
 
 class Ranks(NamedTuple):
@@ -21,7 +19,7 @@ def in_group() -> bool:
     return dist.is_available() and dist.is_initialized()
 
 
-def find_ranks(settings: "Settings") -> Ranks:
+def find_ranks(settings: Settings) -> Ranks:
     """The ranks as they are now: a trainer may start its process group after making a loader."""
     if settings.world_size is not None:
         return Ranks(settings.rank or 0, settings.world_size)
@@ -41,7 +39,7 @@ def find_ranks(settings: "Settings") -> Ranks:
     return Ranks(0, 1)
 
 
-def draw_seed(settings: "Settings") -> int:
+def draw_seed(settings: Settings) -> int:
     """This process's seed. Torch's generator is used only if there is something to draw."""
     if settings.seed is not None:
         return settings.seed
@@ -57,7 +55,7 @@ def draw_seed(settings: "Settings") -> int:
     return 0
 
 
-def needs_agreement(settings: "Settings") -> bool:
+def needs_agreement(settings: Settings) -> bool:
     """Given ranks and a seed, a loader talks to no one."""
     if not in_group() or dist.get_world_size() == 1:
         return False

@@ -14,22 +14,22 @@ from shardmill.runtime.fillers import find_fillers
 from shardmill.runtime.normalizing import Normalizer
 from shardmill.runtime.padding import Layout
 from shardmill.runtime.settings import Settings
+from shardmill.runtime.view import View
 
 if TYPE_CHECKING:
-    from shardmill.runtime.split import Split
     from shardmill.runtime.transforms import Plan
 
 
 class Recipe:
-    def __init__(self, split: "Split", settings: Settings, device: torch.device) -> None:
-        self.split, self.settings, self.table = split, settings, split.table
+    def __init__(self, view: View, settings: Settings, device: torch.device) -> None:
+        self.view, self.settings, self.table = view, settings, view.table
         attributes = self.table.manifest.attributes
         self.gaps = attributes.get("missing") == "mask"
         self.align = settings.align or attributes.get("align")
         self.layout: Layout = "time_major" if settings.time_major else "batch_first"
-        self.fields = batch_fields(split.columns, settings, self.gaps, self.table.absent)
+        self.fields = batch_fields(view.columns, settings, self.gaps, self.table.absent)
         used = (field.column for field in self.fields.values() if field.kind != "index")
-        self.columns = {name: split.columns[name] for name in used}
+        self.columns = {name: view.columns[name] for name in used}
         """The columns that are read."""
         self.fillers = find_fillers(self.columns, self.table.files, settings.rename)
         self.normalizers = self._find_normalizers() if settings.normalize else {}
@@ -37,7 +37,7 @@ class Recipe:
         """How each image column is transformed."""
         # A stream is aligned with the others of its group, whether they are served or not.
         self.groups: dict[str, list[str]] = {}
-        for name, column in split.columns.items():
+        for name, column in view.columns.items():
             if column.kind == "ragged" and (name in self.columns or column.mask):
                 self.groups.setdefault(column.group or name, []).append(name)
         # With `channels_first` it asks for DL4J's layout, which regression has too.
@@ -45,7 +45,7 @@ class Recipe:
             raise ShardmillError("one_hot needs class labels, and this dataset has none.")
 
     def batch_keys(self) -> list[str]:
-        """The keys of a batch after `rename`, which may name labels that this split lacks."""
+        """The keys of a batch after `rename`, which may name labels that these rows lack."""
         rename = self.settings.rename or {}
         keys = renamed(list(self.fields), rename, self.table.absent)
         for name, cut in self.table.cuts.items():
@@ -75,11 +75,15 @@ class Recipe:
     @cached_property
     def as_stored(self) -> bool:
         """Whether a default batch is the stored bytes of fixed columns and nothing else."""
-        return not (self.gaps or self.table.compressed or self.table.cuts) and all(
-            column.kind == "fixed"
-            and (column.role not in ("ids", "class") or column.dtype == "int64")
-            and not self.split.is_edited(name)
-            for name, column in self.columns.items()
+        return (
+            self.table.direct
+            and not self.gaps
+            and all(
+                column.kind == "fixed"
+                and (column.role not in ("ids", "class") or column.dtype == "int64")
+                and not self.view.is_edited(name)
+                for name, column in self.columns.items()
+            )
         )
 
     def fixed_steps(self, name: str) -> int | None:
@@ -98,19 +102,17 @@ class Recipe:
                 "Batching by length needs a ragged column, and these rows all have one shape. "
                 "Leave `batching` and `max_tokens` out."
             )
-        rows, streams = self.split.rows, sorted(masked or groups)
+        rows, streams = self.view.rows, sorted(masked or groups)
         lengths = [[self.table.lengths(name, rows) for name in self.groups[g]] for g in streams]
         return np.array([np.max(group, 0) for group in lengths]).T
 
     def _find_normalizers(self) -> dict[str, Normalizer]:
         asked: Any = self.settings.normalize
-        cuts = self.table.cuts
-        stored = {name: cuts[name].source if name in cuts else name for name in self.split.columns}
+        manifest, source = self.table.manifest, self.table.source
         if not isinstance(asked, Mapping):
-            roles = self.table.manifest.columns
-            features = [name for name in stored if roles[stored[name]].role == "features"]
+            roles = {name: manifest.columns[source(name)].role for name in self.view.columns}
+            features = [name for name, role in roles.items() if role == "features"]
             asked = dict.fromkeys(features or ["features"], asked)
-        manifest = self.table.manifest
         own = all(isinstance(how, Normalizer) for how in asked.values())
         if not own and any(files.manifest.stats != manifest.stats for files, _ in self.table.parts):
             raise ShardmillError(
@@ -119,8 +121,8 @@ class Recipe:
             )
         return {
             name: how
-            if isinstance(how, Normalizer) and (name in stored or name in self.table.absent)
-            else Normalizer.of(manifest, stored.get(name, name), how)
+            if isinstance(how, Normalizer) and source(name) in manifest.columns
+            else Normalizer.of(manifest, source(name), how)
             for name, how in asked.items()
         }
 
@@ -131,8 +133,8 @@ class Recipe:
         for name, column in self.columns.items():
             if column.role == "image" and column.kind == "fixed":
                 shape, dtype = column.shape, np.dtype(column.dtype)
-                if self.split.is_edited(name) and len(self.split):
-                    sample = cast(np.ndarray, self.split.subset([0]).read(name))
+                if self.view.is_edited(name) and len(self.view):
+                    sample = cast(np.ndarray, self.view.subset([0]).read(name))
                     shape, dtype = sample.shape[1:], sample.dtype
                 plans[name] = plan(self.settings.transform, shape, dtype, device)
                 refuse_misalignment(self.settings.transform, shape, dtype, self.columns)

@@ -1,51 +1,30 @@
-"""Choose places in a split: by number, at random, by class, or by weight."""
+"""Choose places in a view: at random, by class, or by weight."""
 
 import warnings
 from collections.abc import Sequence
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from shardmill.errors import OutOfRange, ShardmillError
+from shardmill.errors import ShardmillError
 from shardmill.partitioning.apportion import scatter
 from shardmill.partitioning.data import last_labels, number_values
 from shardmill.runtime import permutation
-from shardmill.store.table import no_labels
-from shardmill.store.windows import Windows
-
-if TYPE_CHECKING:
-    from shardmill.runtime.split import Split
+from shardmill.runtime.view import View
+from shardmill.store.table import Table, no_labels
 
 
-def checked_places(wanted: Any, rows: int) -> np.ndarray:
-    """Numbers, a slice or a mask, as int64 places from 0."""
-    if isinstance(wanted, slice):
-        return np.arange(*wanted.indices(rows))
-    places = np.asarray(wanted.cpu() if hasattr(wanted, "cpu") else wanted)
-    if places.dtype == bool and places.shape == (rows,):
-        return np.flatnonzero(places)
-    if places.ndim != 1 or (places.size and places.dtype.kind not in "iu"):
-        raise ShardmillError(
-            f"Rows are chosen by a list of whole numbers, a slice, or a mask of {rows:,} booleans."
-        )
-    places = places.astype(np.int64)
-    low, high = places.min(initial=0), places.max(initial=-1)
-    if low < -rows or high >= rows:
-        raise OutOfRange(f"There is no row {high if high >= rows else low} among {rows:,} rows.")
-    return places + rows * (places < 0) if low < 0 else places
-
-
-def groups_of(split: "Split", column: str | bool) -> np.ndarray:
+def groups_of(view: View, column: str | bool) -> np.ndarray:
     """A number from 0 for each row: that of its value in `column`, or for True of its class."""
-    classes = [name for name, found in split.columns.items() if found.role == "class"]
+    classes = [name for name, found in view.columns.items() if found.role == "class"]
     if not isinstance(column, str):
-        if not classes and split.table.absent:
-            raise no_labels(next(iter(split.table.absent)))
         if not classes:
+            if view.table.absent:
+                raise no_labels(next(iter(view.table.absent)))
             raise ShardmillError("This split has no class labels. Name a column to go by.")
         column = "label" if "label" in classes else classes[0]
-    values, found = split.read(column), split.columns[column]
+    values, found = view.read(column), view.columns[column]
     if column in classes:
         return last_labels(values) + 1
     if found.kind == "ragged" or np.prod(found.shape) != 1:
@@ -53,18 +32,18 @@ def groups_of(split: "Split", column: str | bool) -> np.ndarray:
     return number_values(values)[0]
 
 
-def row_weights(split: "Split", weights: Any) -> np.ndarray:
+def row_weights(view: View, weights: Any) -> np.ndarray:
     if isinstance(weights, str):
         if weights != "balanced":
             raise ShardmillError(
                 f'weights is a number for each row or "balanced", not {weights!r}.'
             )
-        classes = groups_of(split, True)
+        classes = groups_of(view, True)
         return 1 / np.bincount(classes)[classes]
     values = np.array(weights.tolist() if hasattr(weights, "cpu") else weights, np.float64)
-    if values.shape != (len(split),):
+    if values.shape != (len(view),):
         raise ShardmillError(
-            f"weights needs a number for each of the {len(split):,} rows, and has the shape "
+            f"weights needs a number for each of the {len(view):,} rows, and has the shape "
             f'{values.shape}. For equal classes pass "balanced".'
         )
     if len(values) and not (values.min() >= 0 and 0 < values.sum() < np.inf):
@@ -117,7 +96,7 @@ def deal_groups(sizes: np.ndarray, seed: int, groups: np.ndarray) -> np.ndarray:
 
 
 def in_stretches(
-    table: Windows, rows: np.ndarray, parts: np.ndarray, seed: int, classes: np.ndarray | None
+    table: Table, rows: np.ndarray, parts: np.ndarray, seed: int, classes: np.ndarray | None
 ) -> np.ndarray:
     """`parts` dealt anew, so that each takes whole sequences and the least number are cut."""
     sequences = table.owners(rows)
@@ -126,7 +105,7 @@ def in_stretches(
     return scatter(parts[np.lexsort((parts, classes))], np.lexsort((rows, turns, classes)))
 
 
-def without_overlap(table: Windows, rows: np.ndarray, parts: np.ndarray) -> np.ndarray:
+def without_overlap(table: Table, rows: np.ndarray, parts: np.ndarray) -> np.ndarray:
     """`parts`, with -1 for each window that shares a step with a smaller part."""
     parts, sizes = parts.copy(), np.bincount(parts)
     taken = np.zeros(len(rows), bool)

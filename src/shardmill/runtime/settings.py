@@ -1,22 +1,29 @@
 """The arguments of `Split.loader`."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from numbers import Integral
-from typing import Any, Literal
+from dataclasses import KW_ONLY, dataclass
+from functools import wraps
+from inspect import signature
+from typing import Any, Concatenate, Literal, ParamSpec, TypeVar
 
 import torch
 
+from shardmill.base.checks import one_of, whole
 from shardmill.errors import ShardmillError, suggest
 from shardmill.runtime.normalizing import Normalizer
 
+Options = ParamSpec("Options")
+Owner = TypeVar("Owner")
+Result = TypeVar("Result")
 
-@dataclass(kw_only=True)
+
+@dataclass
 class Settings:
     batch_size: int | None = None
     """Rows in a batch, on each rank. By default 1, or as many as fit in `max_tokens`."""
     shuffle: bool = False
     """Give each epoch a new random order. By default rows come in stored order."""
+    _: KW_ONLY
     seed: int | None = None
     """Decides the order and the draws of `transform` and `map`. By default, drawn by torch."""
     epoch: int = 0
@@ -82,8 +89,11 @@ class Settings:
             if value is not getattr(Settings, name):
                 setattr(self, name, whole(name, value, least))
         for name, choices in _CHOICES.items():
-            if (value := getattr(self, name)) is not None and value not in choices:
-                raise ShardmillError(f"{name} cannot be {value!r}. {suggest(value, choices)}")
+            if (value := getattr(self, name)) is not None:
+                one_of(name, value, choices)
+        for name, (kind, words) in _KINDS.items():
+            if (value := getattr(self, name)) is not None and not isinstance(value, kind):
+                raise ShardmillError(f"{name} must be {words}, and is {value!r}.")
         if self.batch_size is None and self.max_tokens is None:
             self.batch_size = 1
         if (self.rank or 0) >= (self.world_size or 1):
@@ -93,19 +103,6 @@ class Settings:
         for one, other in _EXCLUSIVE:
             if getattr(self, one) and getattr(self, other):
                 raise ShardmillError(f"{one} and {other} contradict each other. Pass one of them.")
-        for name, (kind, words) in _KINDS.items():
-            if (value := getattr(self, name)) is not None and not isinstance(value, kind):
-                raise ShardmillError(f"{name} must be {words}, and is {value!r}.")
-        for name in ("transform", "map"):
-            if (value := getattr(self, name)) is not None and not callable(value):
-                raise ShardmillError(f"{name} must be callable; join steps with v2.Compose([…]).")
-
-    @classmethod
-    def of(cls, options: dict[str, Any]) -> "Settings":
-        for name in options.keys() - cls.__dataclass_fields__.keys():
-            hint = _ELSEWHERE.get(name) or suggest(name, cls.__dataclass_fields__)
-            raise ShardmillError(f"A loader has no option {name!r}. {hint}")
-        return cls(**options)
 
     @property
     def shuffled(self) -> bool:
@@ -121,13 +118,25 @@ class Settings:
         return self.batching is not None or self.max_tokens is not None
 
 
-def whole(name: str, value: Any, least: int | None) -> int:
-    """`value` as a Python integer."""
-    integer = type(value) is int or (isinstance(value, Integral) and not isinstance(value, bool))
-    if integer and (least is None or value >= least):
-        return int(value)
-    floor = "" if least is None else f" of at least {least}"
-    raise ShardmillError(f"{name} must be a whole number{floor}, and is {value!r}.")
+def takes(
+    make: Callable[Options, Settings],
+) -> Callable[[Callable[[Owner, Settings], Result]], Callable[Concatenate[Owner, Options], Result]]:
+    """Let a method that takes `Settings` be called with their fields, as editors and mypy see."""
+
+    def decorate(method: Any) -> Any:
+        @wraps(method)
+        def with_options(self: Any, *args: Any, **options: Any) -> Any:
+            if wrong := [name for name in options if name not in fields]:
+                hint = _ELSEWHERE.get(wrong[0]) or suggest(wrong[0], fields)
+                raise ShardmillError(f"A loader has no option {wrong[0]!r}. {hint}")
+            return method(self, make(*args, **options))
+
+        own, fields = signature(method), signature(make).parameters
+        shown = own.replace(parameters=[own.parameters["self"], *fields.values()])
+        with_options.__signature__ = shown  # type: ignore[attr-defined]
+        return with_options
+
+    return decorate
 
 
 _LEAST = {
@@ -140,6 +149,8 @@ _KINDS: dict[str, tuple[Any, str]] = {
     "columns": (Iterable, "a list of names"),
     "lengths": (Iterable | bool, "True or a list of names"),
     "rename": (Mapping, "a mapping from old names to new"),
+    "transform": (Callable, "a function, or steps joined by v2.Compose([…])"),
+    "map": (Callable, "a function"),
 }
 _EXCLUSIVE = (
     ("distributed", "world_size"),

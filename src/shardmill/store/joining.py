@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from shardmill.errors import ShardmillError
 from shardmill.store.manifest import ASSETS
 from shardmill.store.table import Table
-from shardmill.store.windows import Windows
 
 
 def join_tables(tables: Sequence[Table]) -> tuple[Table, list[int]]:
@@ -24,11 +23,8 @@ def join_tables(tables: Sequence[Table]) -> tuple[Table, list[int]]:
                     "their rows cannot share a batch. Build both with the same settings."
                 )
         starts[table.identity], rows = rows, rows + table.rows
-    joined = first
-    if len(distinct) > 1:
-        joined = Table([part for table in distinct for part in table.parts])
-        if isinstance(first, Windows):
-            joined = Windows(joined, first.cuts, first.stride)
+    parts = [part for table in distinct for part in table.parts]
+    joined = first.over(parts) if len(distinct) > 1 else first
     return joined, [starts[table.identity] for table in tables]
 
 
@@ -43,5 +39,5 @@ def _meaning(table: Table) -> dict[str, object]:
         "vocabulary": vocabulary,
         "channels": manifest.attributes.get("channels"),
         "missing values": manifest.attributes.get("missing"),
-        "windows": (table.cuts, table.stride) if isinstance(table, Windows) else None,
+        "windows": table.making,
     }

@@ -1,7 +1,7 @@
 """A table whose rows are windows, cut at load time from the rows of another."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -10,33 +10,17 @@ import numpy as np
 from shardmill.errors import ShardmillError
 from shardmill.store.columns import Ragged, Values
 from shardmill.store.pages import Pages
-from shardmill.store.table import Table
-
-
-@dataclass(frozen=True)
-class Cut:
-    """A column of windows: `length` steps of the ragged column `source`, from step `start`."""
-
-    source: str
-    start: int
-    length: int | None
-    """None takes the one step at `start` and leaves the time axis out."""
-    role: Any = None
-    """The role of the new column, if it is not that of `source`."""
-
-    @property
-    def stop(self) -> int:
-        return self.start + (self.length or 1)
+from shardmill.store.stored_table import StoredTable
+from shardmill.store.table import Cut, Parts, Table
 
 
 class Windows(Table):
     """No window crosses a row. Columns that are not cut repeat for each window of their row."""
 
-    def __init__(self, base: Table, cuts: dict[str, Cut], stride: int) -> None:
-        super().__init__(base.parts)
+    def __init__(self, base: Table, cuts: Mapping[str, Cut], stride: int) -> None:
         cuts = {name: cut for name, cut in cuts.items() if cut.source not in base.absent}
-        self.base, self.cuts, self.stride = base, cuts, stride
-        self.identity = f"{base.identity}/{cuts}/{stride}"
+        self.base, self.parts, self.cuts, self.stride = base, base.parts, cuts, stride
+        self.making = f"{base.making}/{cuts}/{stride}"
         sources = sorted({cut.source for cut in cuts.values()})
         self.columns = {
             name: replace(column, served=False) if column.kind == "ragged" else column
@@ -56,7 +40,6 @@ class Windows(Table):
             raise ShardmillError(f"Windows need equal lengths in {sources}; cut fewer columns.")
         steps = max(cut.stop for cut in cuts.values())
         self.reach = (steps - 1) // stride
-        """How many windows on each side of a window share a step with it."""
         counts = np.maximum((lengths[0] - steps) // stride + 1, 0)
         self.first = np.concatenate([[0], np.cumsum(counts)])
         """The first window of each row of the base, then the number of windows."""
@@ -65,15 +48,25 @@ class Windows(Table):
     def __reduce__(self) -> tuple[Any, ...]:
         return Windows, (self.base, self.cuts, self.stride)
 
+    def over(self, parts: Parts) -> Table:
+        return Windows(self.base.over(parts), self.cuts, self.stride)
+
+    def check_unchanged(self) -> None:
+        self.base.check_unchanged()
+
     def pages(self, private: bool = False) -> Pages:
         return self.base.pages(private)
 
     def gather(self, name: str, rows: np.ndarray, pages: Pages) -> Values:
         if name not in self.cuts:
             return self.base.gather(name, self.owners(rows), pages)
-        cut = self.cuts[name]
-        steps: Ragged = self.base.gather_spans(cut.source, *self.spans(name, rows, pages), pages)
+        steps = self.gather_spans(name, *self.spans(name, rows, pages), pages)
         return steps.values.reshape(len(rows), *self.columns[name].shape)
+
+    def gather_spans(
+        self, name: str, starts: np.ndarray, stops: np.ndarray, pages: Pages
+    ) -> Ragged:
+        return self.base.gather_spans(self.source(name), starts, stops, pages)
 
     def locate(self, name: str, rows: np.ndarray, pages: Pages) -> np.ndarray:
         return self.base.locate(name, self.owners(rows), pages)
@@ -88,23 +81,13 @@ class Windows(Table):
         return origins + cut.start, origins + cut.stop
 
     def load(self, names: Iterable[str], rows: np.ndarray, pages: Pages) -> None:
-        sources = {self.cuts[name].source if name in self.cuts else name for name in names}
-        self.base.load(sources, np.unique(self.owners(rows)), pages)
+        self.base.load(set(map(self.source, names)), np.unique(self.owners(rows)), pages)
 
     def size(self, name: str) -> int:
-        return self.base.size(self.cuts[name].source if name in self.cuts else name)
+        return self.base.size(self.source(name))
 
     def owners(self, rows: np.ndarray) -> np.ndarray:
-        """The row of the base that each window lies in."""
         return self.first[1:].searchsorted(rows, "right")
-
-    def touching(self, rows: np.ndarray) -> np.ndarray:
-        """For each window, whether it is one of `rows` or shares a step with one."""
-        owners = self.owners(rows)
-        starts = np.maximum(rows - self.reach, self.first[owners])
-        stops = np.minimum(rows + 1 + self.reach, self.first[owners + 1])
-        opened, closed = (np.bincount(ends, minlength=self.rows + 1) for ends in (starts, stops))
-        return np.cumsum(opened - closed)[:-1] > 0
 
     def within(self, rows: np.ndarray) -> np.ndarray:
         """The windows that lie in these rows of the base, in order."""
@@ -149,12 +132,12 @@ def forecast_windows(table: Table, length: int, horizon: int, stride: int) -> Wi
     return windows
 
 
-def open_table(parts: Any) -> Table:
+def open_table(parts: Parts) -> Table:
     """The table of stored splits, cut into windows if the dataset was built to be.
 
     The manifest asks for that with the attribute `windows`: `{"stride": 1, "cuts": {NAME: Cut}}`.
     """
-    table = Table(parts)
+    table = StoredTable(parts)
     if windows := table.manifest.attributes.get("windows"):
         cuts = {name: Cut(**cut) for name, cut in windows["cuts"].items()}
         return Windows(table, cuts, windows["stride"])

@@ -17,7 +17,7 @@ Tail = Literal["spread", "drop", "uneven"]
 """What to do with the rows that do not fill a last step."""
 
 
-class Steps(Protocol):
+class Schedule(Protocol):
     count: int
     """How many batches this rank gets."""
 
@@ -26,13 +26,13 @@ class Steps(Protocol):
         all ranks have come after each step."""
 
 
-class EvenSteps:
+class EvenSchedule:
     """Batches of one size. The ranks take the positions in turn."""
 
     def __init__(self, rows: int, start: int, size: int, ranks: Ranks, tail: Tail) -> None:
         self._ranks, self._start, self._stride, self._rows = ranks, start, size * ranks.size, rows
-        whole, rest = divmod(rows - start, self._stride)
-        self.count = whole + bool(rest and tail != "drop")
+        full, rest = divmod(rows - start, self._stride)
+        self.count = full + bool(rest and tail != "drop")
         self._last = rows
         """No step but the last ends after this position."""
         if 0 < rest < ranks.size and tail == "uneven":
@@ -41,7 +41,7 @@ class EvenSteps:
             if rows - start < self.count * ranks.size:
                 raise _unequal(rows - start, ranks)
             self._last = rows - ranks.size
-        self._final = whole + 1
+        self._final = full + 1
 
     def batches(self, first: int, stop: int) -> tuple[np.ndarray, np.ndarray, list[int]]:
         rank, world = self._ranks
@@ -55,16 +55,15 @@ class EvenSteps:
         return np.arange(own, ends[-1], world), edges, ends[1:]
 
 
-class CutSteps:
+class CutSchedule:
     """Batches with given edges. The ranks take the batches in turn."""
 
     def __init__(self, edges: np.ndarray, start: int, ranks: Ranks, tail: Tail) -> None:
         self._ranks = ranks
         self._edges = np.concatenate([[start], edges[edges.searchsorted(start, "right") :]])
-        whole, rest = divmod(len(self._edges) - 1, ranks.size)
-        self.count = whole + (
-            rest > 0 if tail == "spread" else tail != "drop" and rest > ranks.rank
-        )
+        full, rest = divmod(len(self._edges) - 1, ranks.size)
+        takes_last = {"spread": rest > 0, "drop": False, "uneven": rest > ranks.rank}[tail]
+        self.count = full + takes_last
         if rest and tail == "spread":
             cuts = [*islice(_spare_cuts(edges, start), ranks.size - rest)]
             if len(cuts) < ranks.size - rest:

@@ -1,0 +1,137 @@
+"""Random access to the rows of a stored split."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from time import monotonic
+from typing import Any
+
+import numpy as np
+
+from shardmill.errors import ShardmillError
+from shardmill.store import gather
+from shardmill.store.blocks import Blocks
+from shardmill.store.buffers import allocate
+from shardmill.store.columns import Ragged, Values
+from shardmill.store.manifest import REMEDY
+from shardmill.store.pages import CACHE_BYTES, Pager, Pages
+from shardmill.store.table import Parts, Table
+
+_FEW_FILES = 16
+_SECONDS_A_FILE = 200e-6
+"""Many mapped files are checked this seldom, which keeps the checks to a hundredth of the time."""
+
+
+class StoredTable(Table):
+    """The rows of one or more stored splits, end to end."""
+
+    def __init__(self, parts: Parts) -> None:
+        self.parts = tuple(parts)
+        self.columns = {
+            name: column
+            for name, column in self.manifest.columns.items()
+            if all(files.manifest.columns_of(split).get(name) == column for files, split in parts)
+        }
+        self.direct = not self.compressed
+        self._shards = [
+            (files, shard) for files, split in parts for shard in files.manifest.splits[split]
+        ]
+        self._shard_first = np.cumsum([0, *(shard.rows for _, shard in self._shards)])
+        self.rows = int(self._shard_first[-1])
+        self._arrays: dict[tuple[str, str], Blocks] = {}
+        self._copies = Pager(mapped=False, keep=CACHE_BYTES if self.compressed else 0)
+        self._maps = Pages(Pager(mapped=True))
+        self._next_check = 0.0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return StoredTable, (self.parts,)
+
+    def over(self, parts: Parts) -> Table:
+        return StoredTable(parts)
+
+    def pages(self, private: bool = False) -> Pages:
+        if private or self.compressed:
+            return Pages(self._copies)
+        if monotonic() >= self._next_check:
+            self.check_unchanged()
+        return self._maps
+
+    def check_unchanged(self) -> None:
+        maps = [mapped for files, _ in self.parts for mapped in list(files.maps.values())]
+        for mapped in maps:
+            mapped.check_unchanged()
+        self._next_check = monotonic() + (len(maps) - _FEW_FILES) * _SECONDS_A_FILE
+
+    def gather(self, name: str, rows: np.ndarray, pages: Pages) -> Values:
+        if self.columns[name].kind == "fixed":
+            return _items(self._array("values", name), rows, pages)
+        return self.gather_spans(name, *self.spans(name, rows, pages), pages)
+
+    def item(self, name: str, row: int) -> np.ndarray:
+        return self._array("values", name).item(row) if self.direct else super().item(name, row)
+
+    def locate(self, name: str, rows: np.ndarray, pages: Pages) -> np.ndarray:
+        return _locate(self._array("values", name), rows, pages)
+
+    def spans(self, name: str, rows: np.ndarray, pages: Pages) -> tuple[np.ndarray, np.ndarray]:
+        shard = self._shard_first[1:-1].searchsorted(rows, "right")
+        offsets, bounds = self._array("offsets", name), self._array("values", name).piece_first
+        entries = rows + shard  # A shard has one more offset than rows.
+        base = bounds[shard]
+        starts = _items(offsets, entries, pages) + base
+        stops = _items(offsets, entries + 1, pages) + base
+        if len(rows) and (starts.min() < 0 or stops.max() > bounds[-1] or (starts > stops).any()):
+            raise ShardmillError(f"{self.files.folder}: column {name!r} has bad offsets. {REMEDY}")
+        return starts, stops
+
+    def gather_spans(
+        self, name: str, starts: np.ndarray, stops: np.ndarray, pages: Pages
+    ) -> Ragged:
+        blocks, lengths = self._array("values", name), stops - starts
+        values = allocate((int(lengths.sum()), *blocks.shape), blocks.dtype)
+        if len(values):
+            addresses = pages.addresses(blocks, starts, stops)
+            out = values.reshape(-1).view(np.uint8)
+            gather.copy_spans(blocks.first, addresses, blocks.item_bytes, starts, stops, out)
+        return Ragged.from_lengths(values, lengths)
+
+    def load(self, names: Iterable[str], rows: np.ndarray, pages: Pages) -> None:
+        for name in names:
+            fixed = self.columns[name].kind == "fixed"
+            starts, stops = (rows, None) if fixed else self.spans(name, rows, pages)
+            pages.addresses(self._array("values", name), starts, stops)
+
+    def size(self, name: str) -> int:
+        blocks = self._array("values", name)
+        return int(blocks.first[-1]) * blocks.item_bytes
+
+    @cached_property
+    def row_bytes(self) -> float:
+        return sum(map(self.size, self.columns)) / max(self.rows, 1)
+
+    @cached_property
+    def block_edges(self) -> np.ndarray:
+        edges = [
+            np.arange(first, first + shard.rows, shard.block_rows)
+            for first, (_, shard) in zip(self._shard_first, self._shards, strict=False)
+        ]
+        return np.concatenate([*edges, self._shard_first[-1:]])
+
+    def _array(self, part: str, name: str) -> Blocks:
+        if (blocks := self._arrays.get((part, name))) is not None:
+            return blocks
+        column = self.columns[name]
+        pieces = [(files, getattr(shard, part)[name]) for files, shard in self._shards]
+        layout = (column.dtype, column.shape) if part == "values" else ("int64", ())
+        return self._arrays.setdefault((part, name), Blocks(pieces, *layout))
+
+
+def _locate(blocks: Blocks, items: np.ndarray, pages: Pages) -> np.ndarray:
+    addresses = pages.addresses(blocks, items, None)
+    return gather.locate(blocks.first, addresses, blocks.item_bytes, items)
+
+
+def _items(blocks: Blocks, items: np.ndarray, pages: Pages) -> np.ndarray:
+    sources = _locate(blocks, items, pages)
+    out = allocate((len(items), *blocks.shape), blocks.dtype)
+    gather.copy_items(sources, blocks.item_bytes, out.reshape(-1).view(np.uint8))
+    return out
