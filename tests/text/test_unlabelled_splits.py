@@ -74,6 +74,7 @@ def test_a_label_missing_among_others_is_refused(reader, files, message, put, re
         ("txt", "word\ttag\na\tX\nb\tY\n", "word\nb\t\na\t\n\nb\t\n", {}),
         ("txt", "a NN X\nb VB Y\n", "b VB\na NN\n\nb VB\n", {}),
         ("txt", "a NN X\nb VB Y\n", "b VB\na NN\n\nb VB\n", {"label_column": 2}),
+        ("txt", "a X\nb Y\n", "word tag\nb _\na _\n\nb _\n", {}),
         ("txt", "a X\nb Y\n", "b -1\na -1\n\nb -1\n", {}),
         ("conllu", "1\ta\t_\tX\n2\tb\t_\tY\n", "1\tb\t_\t_\n2\ta\t_\t_\n\n1\tb\t_\t_\n", {}),
     ],

@@ -76,17 +76,16 @@ def _sentences(
     tagged = not (train and _lacks_tags(layout, train, tag))
     if train and not tagged and word < 0:
         word += train.width
-    chosen = {word, tag} if tagged else {word}
-    if not all(-width <= n < width for n in chosen) or (tagged and (word - tag) % width == 0):
+    tag_fits = -width <= tag < width and (word - tag) % width != 0
+    if not -width <= word < width or (tagged and not tag_fits):
         raise ShardmillError(
             f"{file}, line {layout.line} has {width} column(s), so column {word} cannot be the "
             f"word and column {tag} its label. Part the columns by tabs or spaces, and check "
             "`word_column` and `label_column`."
         )
-    # With no tags, a header is known by train's.
-    heading = "".join((layout if tagged or not train else train).column(tag)[:1])
-    # CoNLL-U hides a tag as `_`.
-    hidden = not tagged or (train is not None and {*layout.column(tag)} == {"_"})
+    # With no tags, a header is known by train's. CoNLL-U hides a tag as `_`.
+    sample = (train if train and not tagged else layout).column(tag) or [""]
+    hidden = not tagged or (train is not None and set(sample[1:] or sample) == {"_"})
     words: list[str] = []
     tags: list[str] = []
     first = size = 0
@@ -107,7 +106,7 @@ def _sentences(
                 f"{file}, line {number} does not have a word{' and a label' if tagged else ''} "
                 f"in {width} columns, as line {layout.line} has: {line[:60]!r}. Correct the line."
             )
-        if number == layout.line and _HEADER.fullmatch(f"{fields[word]} {heading}"):
+        if number == layout.line and _HEADER.fullmatch(f"{fields[word]} {sample[0]}"):
             counts["lines skipped: header"] += 1
             continue
         if universal and not fields[0].isdigit():

@@ -158,7 +158,5 @@ def _columns(
                 columns[EMBEDDING] = outputs.cached(first, int(sizes[first]), joined)
                 source.traits[EMBEDDING] = token_columns.encoder_output(separate=True)
             source.attributes["texts"] = list(SENTENCES[: len(keys)])
-            label = labels[rows]
-            if (hidden := label == nli_layout.HIDDEN).any():
-                label = pa.array(label, mask=hidden)
+            label = pa.array(labels[rows], mask=labels[rows] == nli_layout.HIDDEN)
             yield columns | {LABEL: label, EXAMPLE: examples[rows]}
