@@ -84,16 +84,15 @@ class Settings:
     """The bytes of that window."""
 
     def __post_init__(self) -> None:
-        for name, least in _LEAST.items():
-            value = getattr(self, name)
-            if value is not getattr(Settings, name):
-                setattr(self, name, whole(name, value, least))
-        for name, choices in _CHOICES.items():
-            if (value := getattr(self, name)) is not None:
-                one_of(name, value, choices)
-        for name, (kind, words) in _KINDS.items():
-            if (value := getattr(self, name)) is not None and not isinstance(value, kind):
-                raise ShardmillError(f"{name} must be {words}, and is {value!r}.")
+        for name, value in vars(self).items():
+            if value is getattr(Settings, name):
+                continue
+            if name in _LEAST:
+                setattr(self, name, whole(name, value, _LEAST[name]))
+            elif name in _CHOICES:
+                one_of(name, value, _CHOICES[name])
+            elif name in _KINDS and not (value is None or isinstance(value, _KINDS[name][0])):
+                raise ShardmillError(f"{name} must be {_KINDS[name][1]}, and is {value!r}.")
         if self.batch_size is None and self.max_tokens is None:
             self.batch_size = 1
         if (self.rank or 0) >= (self.world_size or 1):

@@ -33,8 +33,10 @@ class View(torch.utils.data.Dataset[Any]):
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.table, self._rows, self._indices, self._edits, self._hidden)
 
-    @cached_property
+    @property
     def columns(self) -> dict[str, Column]:
+        if not self._hidden:
+            return self.table.columns
         return {name: c for name, c in self.table.columns.items() if name not in self._hidden}
 
     @property
