@@ -1,5 +1,11 @@
-"""The decorator for compiled kernels, and their access to memory by address."""
+"""The decorators for compiled code, and its access to memory by address.
 
+Only this module uses what numba does not document. `pyproject.toml` allows the releases of numba
+for which `tests/test_compiled_code.py` has shown that to hold.
+"""
+
+from collections.abc import Callable
+from functools import wraps
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +17,7 @@ from numba.core.caching import FunctionCache
 from numba.core.ccallback import CFunc
 from numba.core.runtime import rtsys
 
-from shardmill.fingerprints import fingerprint
+from shardmill.base.fingerprints import fingerprint
 
 inline: Any = njit(inline="always", error_model="numpy")
 """Compile a function into the kernels that call it."""
@@ -20,9 +26,9 @@ _UNWRAPPED: Any = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 part: Any = njit(error_model="numpy", **_UNWRAPPED)
 """Compile a function that only kernels call."""
 
-intrinsic: Any = extending.intrinsic
+emit_loop, emit_variable = cgutils.for_range, cgutils.alloca_once_value
 
-_BYTES = ir.IntType(8).as_pointer()
+BYTES = ir.IntType(8).as_pointer()
 _OPTIONS = xxhash.xxh3_64_hexdigest(Path(__file__).read_bytes())
 """This file decides how everything is compiled."""
 
@@ -40,7 +46,7 @@ class _Cache(FunctionCache):
 
 
 def _source(value: Any) -> Any:
-    """The Python function of a compiled function or an intrinsic, or else None."""
+    """The Python function of a compiled function or an instruction, or else None."""
     if isinstance(value, extending._Intrinsic):
         return value._defn
     return value.py_func if extending.is_jitted(value) else None
@@ -61,36 +67,45 @@ def callback(function: Any, *arguments: Any) -> Any:
     return compiled
 
 
-@intrinsic
-def pointer(typing_context: Any, address: Any) -> Any:
-    """An integer address as a pointer for `numba.carray`."""
+def instruction(signature: Callable[..., Any]) -> Callable[[Any], Any]:
+    """Let kernels call a function that writes LLVM code, given a builder and the arguments.
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.inttoptr(arguments[0], _BYTES)
+    `signature` gives its numba signature for the types that it is called with.
+    """
 
-    return types.voidptr(types.int64), generate
+    def decorate(emit: Any) -> Any:
+        def generate(context: Any, builder: Any, called: Any, arguments: Any) -> Any:
+            value, kind = emit(builder, *arguments), context.get_value_type(called.return_type)
+            return None if called.return_type == types.void else builder.bitcast(value, kind)
+
+        return extending.intrinsic(wraps(emit)(lambda _, *given: (signature(*given), generate)))
+
+    return decorate
 
 
-@intrinsic
-def copy_bytes(typing_context: Any, target: Any, source: Any, size: Any) -> Any:
+def emit_call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    """Call one of LLVM's own functions."""
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+
+
+@instruction(lambda address: types.CPointer(types.uint8)(types.int64))
+def pointer(builder: Any, address: Any) -> Any:
+    """An integer address as a pointer to bytes."""
+    return builder.inttoptr(address, BYTES)
+
+
+@instruction(lambda *_: types.void(types.int64, types.int64, types.int64))
+def copy_bytes(builder: Any, target: Any, source: Any, size: Any) -> None:
     """`memcpy` between integer addresses."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        target, source = (builder.inttoptr(address, _BYTES) for address in arguments[:2])
-        cgutils.raw_memcpy(builder, target, source, arguments[2], 1)
-
-    return types.void(types.int64, types.int64, types.int64), generate
+    target, source = builder.inttoptr(target, BYTES), builder.inttoptr(source, BYTES)
+    cgutils.raw_memcpy(builder, target, source, size, 1)
 
 
-@intrinsic
-def _prefetch_line(typing_context: Any, address: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        flag = ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [_BYTES, flag, flag, flag])
-        call = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(call, [builder.inttoptr(arguments[0], _BYTES), flag(0), flag(3), flag(1)])
-
-    return types.void(types.int64), generate
+@instruction(lambda address: types.void(types.int64))
+def _prefetch_line(builder: Any, address: Any) -> None:
+    flags = map(ir.IntType(32), (0, 3, 1))  # To read, into all levels of the cache, as data.
+    emit_call(builder, "llvm.prefetch.p0", ir.VoidType(), builder.inttoptr(address, BYTES), *flags)
 
 
 @inline

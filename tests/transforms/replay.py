@@ -8,9 +8,10 @@ import torch
 from torchvision import transforms as v1
 from torchvision.transforms import v2
 
-from shardmill.runtime.transforms import colors, crops, draws, erasing, plan, resizing, warps
+from shardmill.runtime.transforms import colors, crops, draws, erasing, resizing, warps
 from shardmill.runtime.transforms.naming import flattened
-from shardmill.runtime.transforms.steps import Step
+from shardmill.runtime.transforms.planning import plan
+from shardmill.runtime.transforms.steps import Operation
 
 
 def noise(shape, dtype="uint8", rows=12, seed=0):
@@ -60,7 +61,7 @@ def step_key(key, number):
 
 def parameters(made, number, key):
     """What a step draws for a row, as the `make_params` of its v2 transform would give it."""
-    steps = [step for at, step in made.host.entries if at == number and isinstance(step, Step)]
+    steps = [step for at, step in made.host.entries if at == number and isinstance(step, Operation)]
     key = step_key(key, number)
     for step in reversed(steps):
         match settings := step.settings:

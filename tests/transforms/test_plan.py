@@ -108,7 +108,7 @@ def test_one_plan_serves_many_threads_and_can_be_pickled():
 def test_a_plain_function_does_not_import_torchvision():
     code = """
 import sys, numpy, torch
-from shardmill.runtime.transforms import plan
+from shardmill.runtime.transforms.planning import plan
 made = plan(torch.neg, (1, 2, 2), numpy.dtype("float32"), torch.device("cpu"))
 assert made.rowwise(torch.ones(1, 1, 2, 2), numpy.ones(1, "uint64")).sum() == -4
 assert not {"torchvision", "PIL"} & set(sys.modules)

@@ -74,7 +74,7 @@ class Decoder:
             results = ordered_map(work, jobs)
         else:
             if self.options.size:
-                import_module("shardmill.readers.resampling")  # Once, and not in each process.
+                import_module("shardmill.runtime.transforms.resampling")  # Not in each process.
             results = forked_map(work, jobs, self.rows_per_job(rows) * prod(self.shape))
         for images, (lost, keys) in results:
             counts.update(lost)
@@ -126,7 +126,7 @@ def _pixels(
 
 
 def _fit(pixels: np.ndarray, out: np.ndarray, options: Decoding) -> None:
-    from shardmill.readers.resampling import resize  # Importing numba takes a third of a second.
+    from shardmill.runtime.transforms.resampling import resize  # numba is slow to import.
 
     span, size = pixels.shape[:2], out.shape[1:]
     scales = [wanted / side for wanted, side in zip(size, span, strict=True)]

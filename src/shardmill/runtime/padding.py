@@ -2,17 +2,15 @@
 
 from dataclasses import dataclass
 from math import prod
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from shardmill.errors import ShardmillError
 from shardmill.jit import kernel
+from shardmill.runtime.settings import Settings
 from shardmill.store.buffers import allocate
-
-if TYPE_CHECKING:
-    from shardmill.runtime.settings import Settings
 
 Layout = Literal["batch_first", "channels_first", "time_major"]
 
@@ -31,7 +29,7 @@ class Packed:
     """The shape of each batch, if `values` is flat."""
 
 
-def padded_length(lengths: np.ndarray, settings: "Settings") -> np.ndarray:
+def padded_length(lengths: np.ndarray, settings: Settings) -> np.ndarray:
     multiple = settings.pad_multiple
     if max(multiple, settings.min_length) > MOST_STEPS:
         raise ShardmillError(f"min_length and pad_multiple may be at most {MOST_STEPS:,}.")

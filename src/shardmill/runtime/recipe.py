@@ -17,7 +17,7 @@ from shardmill.runtime.settings import Settings
 from shardmill.runtime.view import View
 
 if TYPE_CHECKING:
-    from shardmill.runtime.transforms import Plan
+    from shardmill.runtime.transforms.planning import Pipeline
 
 
 class Recipe:
@@ -126,8 +126,9 @@ class Recipe:
             for name, how in asked.items()
         }
 
-    def _plan_transform(self, device: torch.device) -> dict[str, "Plan"]:
-        from shardmill.runtime.transforms import plan, refuse_misalignment
+    def _plan_transform(self, device: torch.device) -> dict[str, "Pipeline"]:
+        from shardmill.runtime.transforms.alignment import refuse_misalignment
+        from shardmill.runtime.transforms.planning import plan
 
         plans = {}
         for name, column in self.columns.items():

@@ -1,5 +1,6 @@
 """Checksums of blocks and files."""
 
+from hashlib import file_digest
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,6 @@ def checksum(data: Any) -> str:
 
 
 def describe_file(path: Path) -> File:
-    digest = xxhash.xxh3_64()
     with path.open("rb") as file:
-        while data := file.read(1 << 20):
-            digest.update(data)
+        digest = file_digest(file, xxhash.xxh3_64)  # type: ignore[arg-type]
         return File(file.tell(), digest.hexdigest())

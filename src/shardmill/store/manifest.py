@@ -114,9 +114,7 @@ def read_manifest(folder: Path) -> Manifest:
         if checksum != _checksum(body):
             raise ValueError("its checksum does not match")
         manifest = _parse(body, checksum)
-        check_manifest(manifest)
-        if version < manifest.format_version:
-            raise ValueError("a split lacks columns")
+        check_manifest(body, manifest.columns)
     except (FileNotFoundError, NotADirectoryError):
         raise _missing(folder) from None
     except OSError as error:

@@ -17,30 +17,23 @@ CACHE_BYTES = 320 << 20
 _READERS = 8
 
 
-class Page:
-    """A checked block in memory."""
-
-    __slots__ = ("__weakref__", "address", "data")
-
-    def __init__(self, data: np.ndarray) -> None:
-        self.data, self.address = data, data.ctypes.data
-
-
 class Pager:
     """Loads a table's blocks, once for all who hold them at the same time."""
 
     def __init__(self, mapped: bool, keep: int = 0) -> None:
         self._mapped, self._keep = mapped, keep
-        self._live: WeakValueDictionary[tuple[Blocks, int], Page] = WeakValueDictionary()
-        self._recent: deque[Page] = deque()
+        self._live: WeakValueDictionary[tuple[Blocks, int], np.ndarray] = WeakValueDictionary()
+        self._recent: deque[np.ndarray] = deque()
 
-    def fetch(self, blocks: Blocks, numbers: Sequence[int]) -> list[Page]:
+    def fetch(self, blocks: Blocks, numbers: Sequence[int]) -> list[np.ndarray]:
+        """The checked bytes of these blocks."""
         pages = {number: self._live.get((blocks, number)) for number in numbers}
         absent = [number for number, page in pages.items() if page is None]
 
         def load(share: list[int]) -> None:
             for number in share:
-                page = self._live.get((blocks, number)) or Page(blocks.load(number, self._mapped))
+                if (page := self._live.get((blocks, number))) is None:
+                    page = blocks.load(number, self._mapped)
                 pages[number] = self._live[blocks, number] = page
                 if self._keep:
                     self._recent.append(page)
@@ -52,11 +45,11 @@ class Pager:
         else:
             load(absent)
         if absent and self._keep:
-            excess = sum(len(page.data) for page in list(self._recent)) - self._keep
+            excess = sum(map(len, list(self._recent))) - self._keep
             with suppress(IndexError):  # Another thread may be trimming too.
                 while excess > 0:
-                    excess -= len(self._recent.popleft().data)
-        return [page for page in pages.values() if page]
+                    excess -= len(self._recent.popleft())
+        return [page for page in pages.values() if page is not None]
 
 
 class Pages:
@@ -65,12 +58,12 @@ class Pages:
     def __init__(self, pager: Pager) -> None:
         self._pager = pager
         self._addresses: dict[Blocks, np.ndarray] = {}
-        self._whole: set[Blocks] = set()
-        self._held: list[Page] = []
+        self._complete: set[Blocks] = set()
+        self._held: list[np.ndarray] = []
 
     def addresses(self, blocks: Blocks, starts: np.ndarray, stops: np.ndarray | None) -> np.ndarray:
         """The address of each block, after loading those that hold the spans or single items."""
-        if blocks in self._whole:
+        if blocks in self._complete:
             return self._addresses[blocks]
         if blocks not in self._addresses:
             self._addresses.setdefault(blocks, np.zeros(len(blocks), np.int64))
@@ -80,7 +73,7 @@ class Pages:
         if len(absent):
             pages = self._pager.fetch(blocks, absent.tolist())
             self._held.extend(pages)
-            addresses[absent] = [page.address for page in pages]
+            addresses[absent] = [page.ctypes.data for page in pages]
             if addresses.all():
-                self._whole.add(blocks)
+                self._complete.add(blocks)
         return addresses

@@ -2,50 +2,49 @@
 
 from math import prod
 from pathlib import PurePosixPath
-from typing import TYPE_CHECKING, Any, get_args
+from typing import Any, get_args
 
 import numpy as np
 
 from shardmill.store.columns import Column, Kind, Role
 
-if TYPE_CHECKING:
-    from shardmill.store.manifest import Manifest, Piece
-
 MOST_BLOCK_BYTES = 2 << 30
 
 _DTYPES = {np.dtype(code).name for code in "?bBhHiIqQefd"}
 
+Json = dict[str, Any]
 
-def check_manifest(manifest: "Manifest") -> None:
+
+def check_manifest(body: Json, columns: dict[str, Column]) -> None:
     """Raise ValueError, with the reason, unless every read stays within the dataset's files."""
-    _require(manifest.compression in ("none", "gzip", "zstd"), "unknown compression")
-    _require(isinstance(manifest.classes, list | None), "its classes are no list")
-    for name, file in manifest.files.items():
+    _require(body["compression"] in ("none", "gzip", "zstd"), "unknown compression")
+    _require(isinstance(body["classes"], list | None), "its classes are no list")
+    for name, file in body["files"].items():
         path = PurePosixPath(name)
         inside = not path.is_absolute() and ".." not in path.parts and "\0" not in name
         _require(inside, f"{name!r} lies outside the dataset")
-        _require(_whole(file.size), f"{name!r} has no valid size")
-    for name, column in manifest.columns.items():
-        _require(_is_sound(column, manifest.columns), f"column {name!r} is not validly described")
-    if windows := manifest.attributes.get("windows"):
+        _require(_integers(file["size"]), f"{name!r} has no valid size")
+    for name, column in columns.items():
+        _require(_is_sound(column, columns), f"column {name!r} is not validly described")
+    if windows := body["attributes"].get("windows"):
         cuts = [(cut["start"], cut["length"], cut["source"]) for cut in windows["cuts"].values()]
-        _require(cuts and _whole(windows["stride"], least=1), "its windows have no valid stride")
+        _require(cuts and _integers(windows["stride"], least=1), "its windows have no valid stride")
         for start, length, source in cuts:
-            sound = _whole(start) and (length is None or _whole(length, least=1))
-            _require(sound and source in manifest.columns, "its windows are not validly cut")
-    item_bytes = {
-        n: np.dtype(c.dtype).itemsize * prod(c.shape) for n, c in manifest.columns.items()
-    }
-    for split, shard in ((name, s) for name, shards in manifest.splits.items() for s in shards):
-        _require(_whole(shard.rows, shard.block_rows, least=1), f"{shard.path} has no valid rows")
-        columns = manifest.columns_of(split)
-        _require(columns and shard.values.keys() == columns.keys(), f"{shard.path} lacks columns")
-        for name, column in columns.items():
-            place, piece = f"column {name!r} of {shard.path}", shard.values[name]
-            _check_piece(manifest, piece, item_bytes[name], place)
-            if ragged := column.kind != "fixed":
-                _check_piece(manifest, piece := shard.offsets[name], 8, place)
-            _require(piece.length == shard.rows + ragged, f"{place} has other rows")
+            sound = _integers(start) and (length is None or _integers(length, least=1))
+            _require(sound and source in columns, "its windows are not validly cut")
+    item_bytes = {n: np.dtype(c.dtype).itemsize * prod(c.shape) for n, c in columns.items()}
+    for shards in body["splits"].values():
+        for shard in shards:
+            path, rows = shard["path"], shard["rows"]
+            _require(_integers(rows, shard["block_rows"], least=1), f"{path} has no valid rows")
+            names = (columns if body["format_version"] == 1 else shards[0]["values"]).keys()
+            _require(names and shard["values"].keys() == names, f"{path} lacks columns")
+            for name, piece in shard["values"].items():
+                place, ragged = f"column {name!r} of {path}", columns[name].kind != "fixed"
+                _check_piece(body, piece, item_bytes[name], place)
+                if ragged:
+                    _check_piece(body, piece := shard["offsets"][name], 8, place)
+                _require(piece["length"] == rows + ragged, f"{place} has other rows")
 
 
 def _is_sound(column: Column, columns: dict[str, Column]) -> bool:
@@ -54,27 +53,28 @@ def _is_sound(column: Column, columns: dict[str, Column]) -> bool:
         column.kind in get_args(Kind)
         and column.role in get_args(Role)
         and column.dtype in _DTYPES
-        and _whole(*column.shape, least=1)
+        and _integers(*column.shape, least=1)
         and len(column.shape) < 32
         and (column.kind != "string" or (column.dtype, column.shape) == ("uint8", ()))
-        and _whole(column.pad, least=-(2**31))
+        and _integers(column.pad, least=-(2**31))
         and all(isinstance(name, str | None) for name in (column.mask, column.group))
         and (column.trim is None or (column.trim in ragged and len(column.shape) == 1))
     )
 
 
-def _check_piece(manifest: "Manifest", piece: "Piece", item_bytes: int, place: str) -> None:
-    _require(_whole(piece.length, *piece.offsets, *piece.sizes), f"{place} has no place")
-    sound = _whole(piece.block, least=1) and piece.block * item_bytes <= MOST_BLOCK_BYTES
+def _check_piece(body: Json, piece: Json, item_bytes: int, place: str) -> None:
+    length, block, offsets, sizes = (piece[key] for key in ("length", "block", "offsets", "sizes"))
+    _require(_integers(length, *offsets, *sizes), f"{place} has no place")
+    sound = _integers(block, least=1) and block * item_bytes <= MOST_BLOCK_BYTES
     _require(sound, f"{place} has no valid block length")
-    blocks, plain = -(-piece.length // piece.block), manifest.compression == "none"
+    blocks, plain = -(-length // block), body["compression"] == "none"
     listed = (min(blocks, 1), 0) if plain else (blocks, blocks)
-    _require((len(piece.offsets), len(piece.sizes)) == listed, f"{place} lacks blocks")
-    _require(len(bytes.fromhex(piece.checksums)) == 8 * blocks, f"{place} lacks blocks")
+    _require((len(offsets), len(sizes)) == listed, f"{place} lacks blocks")
+    _require(len(bytes.fromhex(piece["checksums"])) == 8 * blocks, f"{place} lacks blocks")
     if blocks:
-        _require(piece.file in manifest.files, f"{place} is in no listed file")
-        end = piece.offsets[-1] + (piece.length * item_bytes if plain else piece.sizes[-1])
-        _require(end <= manifest.files[piece.file].size, f"{place} ends past its file")
+        _require(piece["file"] in body["files"], f"{place} is in no listed file")
+        end = offsets[-1] + (length * item_bytes if plain else sizes[-1])
+        _require(end <= body["files"][piece["file"]]["size"], f"{place} ends past its file")
 
 
 def _require(holds: object, what: str) -> None:
@@ -82,5 +82,5 @@ def _require(holds: object, what: str) -> None:
         raise ValueError(what)
 
 
-def _whole(*numbers: Any, least: int = 0) -> bool:
+def _integers(*numbers: Any, least: int = 0) -> bool:
     return all(type(number) is int and least <= number < 2**48 for number in numbers)

@@ -11,8 +11,8 @@ from shardmill.runtime.transforms.steps import (
     Entries,
     Form,
     Gate,
+    Operation,
     Pointer,
-    Step,
     Unsupported,
     Unworkable,
     check_numbers,
@@ -28,7 +28,7 @@ class Jitter(NamedTuple):
 
     channels: int
     area: int
-    whole: int
+    uint8: int
     chosen: int
     """A bit for each adjustment that is made."""
     adjustments: int
@@ -46,10 +46,10 @@ def jitter(transform: Any, image: Form) -> Entries:
         _check_channels(image)
     made = [at for at in range(4 if image.channels == 3 else 2) if ranges[at]]
     chosen = sum(1 << at for at in made)
-    settings = Jitter(image.channels, image.height * image.width, image.whole, chosen, len(made))
+    settings = Jitter(image.channels, image.height * image.width, image.uint8, chosen, len(made))
     limits = np.array([pair or (0, 0) for pair in ranges]).reshape(2 * len(ranges)).tolist()
     check_numbers(limits)
-    return [Step(_jitter, settings, image, image, limits, image.bytes)] if made else []
+    return [Operation(_jitter, settings, image, image, limits, image.bytes)] if made else []
 
 
 def grayscale(transform: Any, image: Form) -> Entries:
@@ -68,10 +68,10 @@ def rgb(transform: Any, image: Form) -> Entries:
     return [_graying(image, 3)] if image.channels == 1 else []
 
 
-def _graying(image: Form, channels: int) -> Step:
+def _graying(image: Form, channels: int) -> Operation:
     _check_channels(image)
     settings = Graying(image.channels, image.height * image.width, channels)
-    return Step(_to_gray, settings, image, Form(channels, *image[1:]))
+    return Operation(_to_gray, settings, image, Form(channels, *image[1:]))
 
 
 def _check_channels(image: Form) -> None:
@@ -121,8 +121,8 @@ def _to_gray(
 def _jitter(
     source: Pointer, target: Pointer, settings: Pointer, limits: Pointer, key: Any, scratch: Pointer
 ) -> None:
-    channels, area, whole, chosen, left = settings[0]
-    bound = np.float32(255 if whole else 1)
+    channels, area, uint8, chosen, left = settings[0]
+    bound = np.float32(255 if uint8 else 1)
     for turn in range(4):
         adjustment, factor = draw_adjustment(limits, key, turn)
         if not chosen >> adjustment & 1:
@@ -130,32 +130,32 @@ def _jitter(
         out = target if left & 1 else scratch  # They take turns, and the last is the target.
         ratio, rest = np.float32(factor), np.float32(1 - factor)
         if adjustment == _HUE:
-            _turn_hue(out, source, area, ratio, whole)
+            _turn_hue(out, source, area, ratio, uint8)
         elif adjustment == _SATURATION:
             for at in range(area):
                 gray = _gray(source, at, area)
-                gray = np.floor(gray) if whole else gray
+                gray = np.floor(gray) if uint8 else gray
                 for place in at, area + at, 2 * area + at:
                     out[place] = _clamped(fma(gray, rest, np.float32(source[place]) * ratio), bound)
         else:
-            mean = _mean_gray(source, channels, area, whole) if adjustment == _CONTRAST else _ZERO
+            mean = _mean_gray(source, channels, area, uint8) if adjustment == _CONTRAST else _ZERO
             for at in range(channels * area):
                 out[at] = _clamped(fma(mean, rest, np.float32(source[at]) * ratio), bound)
         source, left = out, left - 1
 
 
 @part
-def _mean_gray(image: Pointer, channels: int, area: int, whole: int) -> np.float32:
+def _mean_gray(image: Pointer, channels: int, area: int, uint8: int) -> np.float32:
     total = 0.0
     for at in range(area):
         gray = _gray(image, at, area) if channels == 3 else np.float32(image[at])
-        total = add_in_any_order(total, np.floor(gray) if whole else gray)
+        total = add_in_any_order(total, np.floor(gray) if uint8 else gray)
     return np.float32(total) / np.float32(area)
 
 
 @part
-def _turn_hue(out: Pointer, image: Pointer, area: int, turn: np.float32, whole: int) -> None:
-    to_unit, from_unit = np.float32(1 / 255 if whole else 1), np.float32(255.999 if whole else 1)
+def _turn_hue(out: Pointer, image: Pointer, area: int, turn: np.float32, uint8: int) -> None:
+    to_unit, from_unit = np.float32(1 / 255 if uint8 else 1), np.float32(255.999 if uint8 else 1)
     for at in range(area):
         red = np.float32(image[at]) * to_unit
         green = np.float32(image[area + at]) * to_unit

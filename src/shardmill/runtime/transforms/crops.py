@@ -11,8 +11,8 @@ from shardmill.runtime.transforms.steps import (
     Entries,
     Form,
     Gate,
+    Operation,
     Pointer,
-    Step,
     Unsupported,
     Unworkable,
     fill,
@@ -55,7 +55,7 @@ def center_crop(transform: Any, image: Form) -> Entries:
         for side, cut in zip(image[1:3], after[1:3], strict=True)
     )
     window = Window(*image[:3], *after[1:3], top, left)
-    return [Step(_cut, window, image, after, [0.0] * image.channels)]
+    return [Operation(_cut, window, image, after, [0.0] * image.channels)]
 
 
 def random_crop(transform: Any, image: Form) -> Entries:
@@ -77,15 +77,15 @@ def random_crop(transform: Any, image: Form) -> Entries:
         raise Unworkable("the crop is larger than the image. Add padding, or resize first")
     _, _, _, _, _, top, left, _, _, mode = step.settings
     window = Window(*image[:3], *after[1:3], top, left, tops, lefts, mode)
-    return [*first, Step(_cut, window, image, after, step.values)]
+    return [*first, Operation(_cut, window, image, after, step.values)]
 
 
 def horizontal_flip(transform: Any, image: Form) -> Entries:
-    return [Gate(0, transform.p), Step(_mirror, Planes(*image[:3]), image, image)]
+    return [Gate(0, transform.p), Operation(_mirror, Planes(*image[:3]), image, image)]
 
 
 def vertical_flip(transform: Any, image: Form) -> Entries:
-    return [Gate(0, transform.p), Step(_overturn, Planes(*image[:3]), image, image)]
+    return [Gate(0, transform.p), Operation(_overturn, Planes(*image[:3]), image, image)]
 
 
 def _margins(padding: Any) -> tuple[int, ...]:
@@ -96,7 +96,7 @@ def _margins(padding: Any) -> tuple[int, ...]:
     return sides * (4 // len(sides))
 
 
-def _padded(transform: Any, image: Form, margins: tuple[int, ...]) -> Step:
+def _padded(transform: Any, image: Form, margins: tuple[int, ...]) -> Operation:
     if transform.padding_mode not in _MODES:
         raise Unsupported
     left, top, right, bottom = margins
@@ -106,7 +106,7 @@ def _padded(transform: Any, image: Form, margins: tuple[int, ...]) -> Step:
         raise Unworkable("the padding is wider than what can be mirrored. Use another padding_mode")
     after = image.sized(top + image.height + bottom, left + image.width + right)
     window = Window(*image[:3], *after[1:3], -top, -left, mode=mode)
-    return Step(_cut, window, image, after, fill(transform.fill, image))
+    return Operation(_cut, window, image, after, fill(transform.fill, image))
 
 
 @inline

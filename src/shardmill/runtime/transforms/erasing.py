@@ -11,7 +11,15 @@ from shardmill.jit import inline
 from shardmill.runtime.permutation import derive
 from shardmill.runtime.transforms.draws import below, sides
 from shardmill.runtime.transforms.machine import ahead
-from shardmill.runtime.transforms.steps import Entries, Form, Gate, Pointer, Step, Unsupported, fill
+from shardmill.runtime.transforms.steps import (
+    Entries,
+    Form,
+    Gate,
+    Operation,
+    Pointer,
+    Unsupported,
+    fill,
+)
 
 _TRIES = 10
 _QUANTILES = 1024
@@ -33,12 +41,12 @@ class Erasing(NamedTuple):
 def random_erasing(transform: Any, image: Form) -> Entries:
     scale, ratio = transform.scale, transform.ratio
     noisy = transform.value is None or isinstance(transform.value, str)
-    if (noisy and image.whole) or not (0 <= scale[0] <= scale[1] and 0 < ratio[0] <= ratio[1]):
+    if (noisy and image.uint8) or not (0 <= scale[0] <= scale[1] and 0 < ratio[0] <= ratio[1]):
         raise Unsupported
     areas = (image.height * image.width * share for share in scale)
     erasing = Erasing(*image[:3], noisy, *areas, *map(math.log, ratio))
     values = _quantiles() if noisy else fill(transform.value, image)
-    return [Gate(0, transform.p), Step(_erase, erasing, image, image, values)]
+    return [Gate(0, transform.p), Operation(_erase, erasing, image, image, values)]
 
 
 @cache

@@ -16,6 +16,12 @@ NAMES = ("nearest-exact", "bilinear", "bicubic", "lanczos", "nearest")
 _NEAREST_EXACT, _BILINEAR, _BICUBIC, _LANCZOS, _NEAREST = range(5)
 """The number of a filter that mixes lines is also its reach, in lines to each side."""
 
+STORED = _BILINEAR, 1, 31
+"""The kind of filter with which images are resized before they are stored."""
+
+Table = tuple[Pointer, int, int, int]
+"""A table, its output lines, its taps, and its weights' bits after the point."""
+
 
 def room(size: int, out_size: int) -> int:
     """The bytes that a table may take, with its weights once more as float64, in whole lines."""
@@ -25,24 +31,27 @@ def room(size: int, out_size: int) -> int:
 
 @part
 def prepare(
-    head: Pointer, table: Pointer, size: int, out_size: int, kind: tuple[int, int, int]
-) -> tuple[int, int]:
-    """Fill the table, unless the last row left the same one. Gives the taps and the bits."""
+    head: Pointer, table: Pointer, size: int, span: float, out_size: int, kind: tuple[int, ...]
+) -> Table:
+    """Fill the table for the middle `span` of `size` lines, unless the last row left the same one.
+
+    `kind` is the filter, whether it antialiases, and the most bits of a weight, or 0 for float32.
+    """
     if head[0] == size:
-        return head[1], head[2]
-    number, antialias, whole = kind
+        return table, out_size, head[1], head[2]
+    number, antialias, most_bits = kind
     if number in (_NEAREST, _NEAREST_EXACT):
         taps, exact = 1, viewed(ahead(table, 2 * out_size), np.float64)
         scale, offset = np.float32(size) / np.float32(out_size), 0.5 * (number == _NEAREST_EXACT)
         for line in range(out_size):
             table[line], exact[line] = min(int(np.float32(line + offset) * scale), size - 1), 1
     else:
-        taps, exact = _mix(table, size, out_size, number, antialias)
+        taps, exact = _weigh(table, size, span, out_size, number, antialias)
     weights, largest, bits = ahead(table, out_size), 0.0, 0
-    if whole:
+    if most_bits:
         for at in range(out_size * taps):
             largest = max(largest, exact[at])
-        while bits < 22 and int(0.5 + largest * (2 << bits)) < 1 << 15:
+        while bits < 22 and int(0.5 + largest * (2 << bits)) < 1 << most_bits:
             bits += 1
         for at in range(out_size * taps):
             weights[at] = np.int32(exact[at] * (1 << bits) + math.copysign(0.5, exact[at]))
@@ -50,14 +59,14 @@ def prepare(
         for at in range(out_size * taps):
             viewed(weights, np.float32)[at] = exact[at]
     head[0], head[1], head[2] = size, taps, bits
-    return head[1], head[2]
+    return table, out_size, head[1], head[2]
 
 
 @part
-def _mix(
-    table: Pointer, size: int, out_size: int, number: int, antialias: int
+def _weigh(
+    table: Pointer, size: int, span: float, out_size: int, number: int, antialias: int
 ) -> tuple[int, Pointer]:
-    scale = size / out_size
+    scale = span / out_size
     stretch = max(scale, 1.0) if antialias else 1.0
     reach, shrink = number * stretch, 1 / stretch
     taps = min(math.ceil(2 * reach), size)
@@ -65,7 +74,7 @@ def _mix(
     for at in range(out_size * taps):
         exact[at] = 0
     for line in range(out_size):
-        center = scale * (line + 0.5)
+        center = (size - span) / 2 + scale * (line + 0.5)
         first, last = math.floor(center - reach + 0.5), math.floor(center + reach + 0.5)
         if antialias:  # What lies outside is left out. Otherwise the edge stands in for it.
             first, last = max(first, 0), min(last, size)

@@ -8,9 +8,8 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 
-from shardmill.jit import intrinsic
+from shardmill.jit import emit_call, emit_loop, emit_variable, instruction
 
 BLOCK = 16
 """The number of pixels that `move_block` and `mirror_block` take, and the side of a square."""
@@ -21,125 +20,102 @@ STRIP = 32
 _I16, _I32 = ir.IntType(16), ir.IntType(32)
 
 
-@intrinsic
-def ahead(typing_context: Any, start: Any, count: Any) -> Any:
+@instruction(lambda start, count: start(start, types.int64))
+def ahead(builder: Any, start: Any, count: Any) -> Any:
     """The pointer that lies `count` items after `start`."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.gep(arguments[0], [arguments[1]])
-
-    return start(start, types.int64), generate
+    return builder.gep(start, [count])
 
 
-@intrinsic
-def viewed(typing_context: Any, start: Any, kind: Any) -> Any:
+@instruction(lambda start, kind: types.CPointer(kind.instance_type)(start, kind))
+def viewed(builder: Any, start: Any, kind: Any) -> Any:
     """A pointer to the same place, for items of a NumPy scalar type."""
-    result = types.CPointer(kind.instance_type)
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.bitcast(arguments[0], context.get_value_type(result))
-
-    return result(start, kind), generate
+    return start
 
 
-@intrinsic
-def fma(typing_context: Any, a: Any, b: Any, c: Any) -> Any:
+@instruction(lambda *_: types.float32(types.float32, types.float32, types.float32))
+def fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
     """`a * b + c` in float32, rounded once on a CPU that can, as in torch's own kernels."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        kind = ir.FunctionType(ir.FloatType(), [ir.FloatType()] * 3)
-        call = cgutils.get_or_insert_function(builder.module, kind, "llvm.fmuladd.f32")
-        return builder.call(call, arguments)
-
-    return types.float32(types.float32, types.float32, types.float32), generate
+    return emit_call(builder, "llvm.fmuladd.f32", ir.FloatType(), a, b, c)
 
 
-@intrinsic
-def add_in_any_order(typing_context: Any, total: Any, term: Any) -> Any:
+@instruction(lambda *_: types.float64(types.float64, types.float64))
+def add_in_any_order(builder: Any, total: Any, term: Any) -> Any:
     """A step of a float64 sum that may be split over the lanes of a vector."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.fadd(*arguments, flags=["reassoc"])
-
-    return types.float64(types.float64, types.float64), generate
+    return builder.fadd(total, term, flags=["reassoc"])
 
 
-@intrinsic
-def move_block(typing_context: Any, target: Any, source: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        _store(builder, arguments[0], _load(builder, arguments[1], BLOCK))
-
-    return types.void(target, source), generate
+@instruction(types.void)
+def move_block(builder: Any, target: Any, source: Any) -> None:
+    _store(builder, target, _load(builder, source, BLOCK))
 
 
-@intrinsic
-def mirror_block(typing_context: Any, target: Any, source: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        block = _load(builder, arguments[1], BLOCK)
-        _store(builder, arguments[0], _pick(builder, block, block, list(range(BLOCK))[::-1]))
-
-    return types.void(target, source), generate
+@instruction(types.void)
+def mirror_block(builder: Any, target: Any, source: Any) -> None:
+    block = _load(builder, source, BLOCK)
+    _store(builder, target, _pick(builder, block, block, list(range(BLOCK))[::-1]))
 
 
-@intrinsic
-def transpose_square(
-    typing_context: Any, target: Any, target_stride: Any, source: Any, source_stride: Any
-) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        def line(number: int, start: Any, stride: Any) -> Any:
-            return builder.gep(start, [builder.mul(stride, stride.type(number))])
+@instruction(lambda target, _, source, __: types.void(target, types.int64, source, types.int64))
+def transpose_square(builder: Any, target: Any, step: Any, source: Any, stride: Any) -> None:
+    """Lines lie `stride` apart in the source, and `step` apart in the target."""
 
-        half = BLOCK // 2
-        zipped = [lane + side for lane in range(BLOCK) for side in (0, BLOCK)]
-        lines = [_load(builder, line(number, *arguments[2:]), BLOCK) for number in range(BLOCK)]
-        for _ in range(half.bit_length()):  # Each round turns a pixel's index by one bit.
-            lines = [
-                _pick(builder, upper, lower, lanes)
-                for upper, lower in zip(lines[:half], lines[half:], strict=True)
-                for lanes in (zipped[:BLOCK], zipped[BLOCK:])
-            ]
-        for number, pixels in enumerate(lines):
-            _store(builder, line(number, *arguments[:2]), pixels)
+    def line(start: Any, apart: Any, number: int) -> Any:
+        return builder.gep(start, [builder.mul(apart, apart.type(number))])
 
-    return types.void(target, types.int64, source, types.int64), generate
+    half = BLOCK // 2
+    zipped = [lane + side for lane in range(BLOCK) for side in (0, BLOCK)]
+    lines = [_load(builder, line(source, stride, number), BLOCK) for number in range(BLOCK)]
+    for _ in range(half.bit_length()):  # Each round turns a pixel's index by one bit.
+        lines = [
+            _pick(builder, upper, lower, lanes)
+            for upper, lower in zip(lines[:half], lines[half:], strict=True)
+            for lanes in (zipped[:BLOCK], zipped[BLOCK:])
+        ]
+    for number, pixels in enumerate(lines):
+        _store(builder, line(target, step, number), pixels)
 
 
-@intrinsic
+_WEIGHTS = types.CPointer(types.int32), types.int64, types.int32, types.boolean
+
+
+@instruction(lambda target, source, *_: types.void(target, source, types.int64, *_WEIGHTS))
 def weigh_strip(
-    typing_context: Any, target: Any, source: Any, stride: Any, weights: Any, taps: Any, bits: Any
-) -> Any:
+    builder: Any,
+    target: Any,
+    source: Any,
+    stride: Any,
+    weights: Any,
+    taps: Any,
+    bits: Any,
+    wide: Any,
+) -> None:
     """Store the weighted sum of `taps` lines that lie `stride` apart.
 
-    For uint8 the weights are int32 in fixed point, with `bits` after the point and within the range
-    of int16, and the sum is rounded and clamped. For float32 they are float32.
+    For uint8 the weights are in fixed point, with `bits` after the point and, unless `wide`, within
+    the range of int16. The sum is rounded and clamped. For float32 they are float32.
     """
-    whole = source.dtype == types.uint8
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        target, source, stride, weights, taps, bits = arguments
-        kind = ir.VectorType(_I32 if whole else ir.FloatType(), STRIP)
-        weights = builder.bitcast(weights, kind.element.as_pointer())
-        half = _spread(builder, builder.lshr(builder.shl(_I32(1), bits), _I32(1)))
-        total = cgutils.alloca_once_value(builder, half if whole else kind(None))
-        with cgutils.for_range(builder, taps) as tap:
-            line = _load(builder, builder.gep(source, [builder.mul(tap.index, stride)]), STRIP)
-            weight = builder.load(builder.gep(weights, [tap.index]))
-            if whole:  # Known to be narrow, the product takes a cheaper instruction.
-                weight = _spread(builder, builder.sext(builder.trunc(weight, _I16), _I32))
-                term = builder.mul(builder.zext(line, kind), weight)
-                builder.store(builder.add(builder.load(total), term), total)
-            else:
-                term = builder.fmul(line, _spread(builder, weight))
-                builder.store(builder.fadd(builder.load(total), term), total)
-        result = builder.load(total)
-        if whole:
-            result = builder.ashr(result, _spread(builder, bits))
-            for relation, bound in ("<", kind([0] * STRIP)), (">", kind([255] * STRIP)):
-                result = builder.select(builder.icmp_signed(relation, result, bound), bound, result)
-            result = builder.trunc(result, line.type)
-        _store(builder, target, result)
-
-    return types.void(target, source, types.int64, weights, types.int64, types.int32), generate
+    uint8 = isinstance(source.type.pointee, ir.IntType)
+    kind = ir.VectorType(_I32 if uint8 else ir.FloatType(), STRIP)
+    weights = builder.bitcast(weights, kind.element.as_pointer())
+    half = _spread(builder, builder.lshr(builder.shl(_I32(1), bits), _I32(1)))
+    total = emit_variable(builder, half if uint8 else kind(None))
+    with emit_loop(builder, taps) as tap:
+        line = _load(builder, builder.gep(source, [builder.mul(tap.index, stride)]), STRIP)
+        weight = builder.load(builder.gep(weights, [tap.index]))
+        if uint8:  # Known to be narrow, the product takes a cheaper instruction.
+            weight = builder.select(wide, weight, builder.sext(builder.trunc(weight, _I16), _I32))
+            term = builder.mul(builder.zext(line, kind), _spread(builder, weight))
+            builder.store(builder.add(builder.load(total), term), total)
+        else:
+            term = builder.fmul(line, _spread(builder, weight))
+            builder.store(builder.fadd(builder.load(total), term), total)
+    result = builder.load(total)
+    if uint8:
+        result = builder.ashr(result, _spread(builder, bits))
+        for relation, bound in ("<", kind([0] * STRIP)), (">", kind([255] * STRIP)):
+            result = builder.select(builder.icmp_signed(relation, result, bound), bound, result)
+        result = builder.trunc(result, line.type)
+    _store(builder, target, result)
 
 
 def _load(builder: Any, start: Any, count: int) -> Any:

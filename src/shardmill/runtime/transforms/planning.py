@@ -13,12 +13,12 @@ from shardmill.runtime.transforms import scaling
 from shardmill.runtime.transforms.naming import describe, flattened, torchvision_name
 from shardmill.runtime.transforms.program import Numbered, Program
 from shardmill.runtime.transforms.rowwise import Rowwise
-from shardmill.runtime.transforms.steps import Form, Step
+from shardmill.runtime.transforms.steps import Form, Operation
 from shardmill.runtime.transforms.translating import fast_start
 
 
 @dataclass(frozen=True)
-class Plan:
+class Pipeline:
     """A pipeline in parts that run in this order: `host`, then `rowwise` or `device`."""
 
     host: Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -32,8 +32,8 @@ class Plan:
     """The last steps, for rows that have reached an accelerator. It does not synchronise."""
 
 
-def plan(transform: Any, shape: tuple[int, ...], dtype: np.dtype, device: torch.device) -> Plan:
-    """Plan a transform, with the parameters that it has now, for stored images of one shape."""
+def plan(transform: Any, shape: tuple[int, ...], dtype: np.dtype, device: torch.device) -> Pipeline:
+    """Pipeline a transform, with the parameters that it has now, for stored images of one shape."""
     transforms, dtype = list(flattened(transform)), np.dtype(dtype)
     for step in transforms:
         if isinstance(step, type) and step.__module__.startswith("torchvision."):
@@ -45,14 +45,14 @@ def plan(transform: Any, shape: tuple[int, ...], dtype: np.dtype, device: torch.
             )
     groups: list[Numbered] = []
     if len(shape) == 3 and dtype in (np.uint8, np.float32):
-        groups = fast_start(transforms, Form(*shape, whole=dtype == np.uint8))
+        groups = fast_start(transforms, Form(*shape, uint8=dtype == np.uint8))
     fast, slow = transforms[: len(groups)], transforms[len(groups) :]
     groups = _fused(groups)
     late: list[Any] = []
     while not slow and device.type != "cpu" and groups and _only_scales(groups[-1]):
         late.insert(0, groups.pop()[0][1])
     program = Program([entry for group in groups for entry in group], tuple(shape), dtype)
-    return Plan(
+    return Pipeline(
         host=program,
         row_bytes=program.row_bytes,
         rowwise=Rowwise(_wrapping(fast) + slow) if slow else None,
@@ -70,7 +70,7 @@ def _fused(groups: list[Numbered]) -> list[Numbered]:
     kept: list[Any] = []
     for group in filter(None, groups):
         if kept and _only_scales(group) and _only_scales(kept[-1]):
-            (number, last), this = kept[-1][0], cast(Step, group[0][1])
+            (number, last), this = kept[-1][0], cast(Operation, group[0][1])
             if not last.settings.normalizes:
                 kept[-1] = [(number, scaling.fused(last, this))]
                 continue

@@ -12,17 +12,17 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import carray, typeof, types
+from numba import typeof, types
 
 from shardmill.errors import ShardmillError
-from shardmill.jit import callback, copy_bytes, intrinsic, kernel, pointer, prefetch
+from shardmill.jit import BYTES, callback, copy_bytes, instruction, kernel, pointer, prefetch
 from shardmill.runtime.permutation import derive
 from shardmill.runtime.transforms.draws import GATE, unit
 from shardmill.runtime.transforms.machine import STRIP
-from shardmill.runtime.transforms.steps import Gate, Step
+from shardmill.runtime.transforms.steps import Gate, Operation
 from shardmill.store.buffers import allocate
 
-Numbered = list[tuple[int, Step | Gate]]
+Numbered = list[tuple[int, Operation | Gate]]
 """Entries with the number of the transform that each came from, which its draws depend on."""
 
 _ENTRY = np.dtype(
@@ -49,14 +49,14 @@ class Program:
                 continue
             after = entry.after
             kind: Any = type(entry.settings)
-            code, layout = _compiled(entry.kernel, kind, entry.before.whole, after.whole)
+            code, layout = _compiled(entry.kernel, kind, entry.before.uint8, after.uint8)
             start = len(constants)
             table.append((number, code.address, start, start + layout.size, scratch, 0, 0, 0))
             values = np.array(entry.values, np.float32).tobytes()
             constants += layout.pack(*entry.settings) + values + bytes(len(values) % 8)
             scratch += _lines(entry.scratch + 1)
             largest = max(largest, after.bytes)
-            shape, dtype = after[:3], np.dtype(np.uint8 if after.whole else np.float32)
+            shape, dtype = after[:3], np.dtype(np.uint8 if after.uint8 else np.float32)
         if largest > _MOST_BYTES or scratch > 8 * _MOST_BYTES:
             raise ShardmillError("transform= makes images of over 1 GiB. Check its sizes.")
         self._table = np.array(table, _ENTRY)
@@ -84,13 +84,13 @@ def _lines(size: int) -> int:
 
 @cache
 def _compiled(
-    function: Callable[..., None], settings: Any, whole_source: bool, whole_target: bool
+    function: Callable[..., None], settings: Any, uint8_source: bool, uint8_target: bool
 ) -> tuple[Any, struct.Struct]:
     """A kernel for these pixel types, and the layout of its settings in memory."""
     kinds = settings.__annotations__.values()
     source, target = (
-        types.CPointer(types.uint8 if whole else types.float32)
-        for whole in (whole_source, whole_target)
+        types.CPointer(types.uint8 if uint8 else types.float32)
+        for uint8 in (uint8_source, uint8_target)
     )
     record = types.CPointer(typeof(settings(*(kind() for kind in kinds))))
     values = types.CPointer(types.float32)
@@ -98,18 +98,12 @@ def _compiled(
     return callback(function, source, target, record, values, types.uint64, source), layout
 
 
-@intrinsic
-def _call(typing_context: Any, code: Any, places: Any, key: Any, scratch: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        code, places, key, scratch = arguments
-        address = ir.IntType(8).as_pointer()
-        given = [builder.inttoptr(builder.extract_value(places, i), address) for i in range(4)]
-        given += [key, builder.inttoptr(scratch, address)]
-        kind = ir.FunctionType(ir.VoidType(), [value.type for value in given])
-        builder.call(builder.inttoptr(code, kind.as_pointer()), given)
-
-    four = types.UniTuple(types.int64, 4)
-    return types.void(types.int64, four, types.uint64, types.int64), generate
+@instruction(lambda code, places, *_: types.void(code, places, types.uint64, types.int64))
+def _call(builder: Any, code: Any, places: Any, key: Any, scratch: Any) -> None:
+    given = [builder.inttoptr(builder.extract_value(places, i), BYTES) for i in range(4)]
+    given += [key, builder.inttoptr(scratch, BYTES)]
+    kind = ir.FunctionType(ir.VoidType(), [value.type for value in given])
+    builder.call(builder.inttoptr(code, kind.as_pointer()), given)
 
 
 @kernel
@@ -128,7 +122,7 @@ def _run(
     scratch = images + 2 * image_bytes
     for at in range(len(table)):
         if table[at].code:
-            header = carray(pointer(scratch + table[at].scratch), _LINE, np.uint8)
+            header = pointer(scratch + table[at].scratch)
             for byte in range(_LINE):
                 header[byte] = 0
     for row in range(len(addresses)):

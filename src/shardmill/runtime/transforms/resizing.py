@@ -1,6 +1,6 @@
 """Resize and RandomResizedCrop, as two passes of a filter: along the lines, then across them.
 
-For uint8 the arithmetic is torch's and Pillow's: weights in fixed point, and rounding to whole
+For uint8 the arithmetic is torch's and Pillow's: weights in fixed point, and rounding to uint8
 pixels after each pass.
 """
 
@@ -9,23 +9,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shardmill.jit import inline, part
+from shardmill.jit import inline
 from shardmill.runtime.transforms import filters, scaling
 from shardmill.runtime.transforms.crops import copy_run
 from shardmill.runtime.transforms.draws import below, sides
-from shardmill.runtime.transforms.machine import (
-    BLOCK,
-    STRIP,
-    ahead,
-    transpose_square,
-    viewed,
-    weigh_strip,
-)
+from shardmill.runtime.transforms.machine import STRIP, ahead, viewed
+from shardmill.runtime.transforms.resampling import mix, transpose
 from shardmill.runtime.transforms.steps import (
     Entries,
     Form,
+    Operation,
     Pointer,
-    Step,
     Unsupported,
     interpolation,
     is_v2,
@@ -40,7 +34,7 @@ class Resizing(NamedTuple):
     width: int
     out_height: int
     out_width: int
-    whole: int
+    uint8: int
     filter: int
     antialias: int
     down_bytes: int
@@ -95,13 +89,13 @@ def _steps(transform: Any, image: Form, after: Form, box: tuple[Any, ...]) -> En
     name, antialias = interpolation(transform), bool(transform.antialias)
     if name not in filters.NAMES or (name == "lanczos" and not (antialias and is_v2(transform))):
         raise Unsupported
-    if name == "bicubic" and image.whole and not is_v2(transform):
+    if name == "bicubic" and image.uint8 and not is_v2(transform):
         # v1 works in floats, so what overshoots 0 or 255 in the first pass is not cut off.
-        before, after = (Form(*form[:3], whole=False) for form in (image, after))
+        before, after = (Form(*form[:3], uint8=False) for form in (image, after))
         inner = _steps(transform, before, after, box)
         return [*scaling.to_float(image), *inner, scaling.rounding(after)]
     tables = filters.room(image.height, after.height), filters.room(image.width, after.width)
-    kind = image.whole, filters.NAMES.index(name), antialias
+    kind = image.uint8, filters.NAMES.index(name), antialias
     resizing = Resizing(*image[:3], *after[1:3], *kind, *tables, *box)
     width, out_width, lines = (
         -(-count // STRIP) * STRIP
@@ -109,7 +103,7 @@ def _steps(transform: Any, image: Form, after: Form, box: tuple[Any, ...]) -> En
     )
     pixels = STRIP * (2 * width + out_width) + lines * out_width
     scratch = 64 + sum(tables) + pixels * image.pixel_bytes
-    return [Step(_resize, resizing, image, after, scratch=scratch)]
+    return [Operation(_resize, resizing, image, after, scratch=scratch)]
 
 
 @inline
@@ -126,15 +120,6 @@ def draw_box(resizing: Resizing, key: np.uint64) -> tuple[int, int, int, int]:
     return (resizing.height - height) // 2, (resizing.width - width) // 2, height, width
 
 
-@part
-def _transpose(target: Pointer, source: Pointer, lines: int, stride: int, width: int) -> None:
-    """Turn the first `width` pixels of lines that lie `stride` apart into as many lines."""
-    for y in range(0, lines, BLOCK):
-        for x in range(0, width, BLOCK):
-            square = ahead(source, y * stride + x)
-            transpose_square(ahead(target, x * lines + y), lines, square, stride)
-
-
 def _resize(
     source: Pointer, target: Pointer, settings: Pointer, values: Pointer, key: Any, scratch: Pointer
 ) -> None:
@@ -144,14 +129,14 @@ def _resize(
     down_head = viewed(scratch, np.int32)
     across_head, down = ahead(down_head, 4), ahead(down_head, 16)
     across = ahead(down, resizing.down_bytes // 4)
-    kind = resizing.filter, resizing.antialias, resizing.whole
-    down_taps, down_bits = filters.prepare(down_head, down, height, out_height, kind)
-    taps, bits = filters.prepare(across_head, across, width, out_width, kind)
+    kind = resizing.filter, resizing.antialias, 15 if resizing.uint8 else 0
+    down_table = filters.prepare(down_head, down, height, float(height), out_height, kind)
+    across_table = filters.prepare(across_head, across, width, float(width), out_width, kind)
 
     # Vectors can only add lines to lines, so the first pass works on transposed strips.
     stride, out_stride = (width + STRIP - 1) & -STRIP, (out_width + STRIP - 1) & -STRIP
     table_bytes = 64 + resizing.down_bytes + resizing.across_bytes
-    strip = ahead(scratch, table_bytes // (1 if resizing.whole else 4))
+    strip = ahead(scratch, table_bytes // (1 if resizing.uint8 else 4))
     columns = ahead(strip, STRIP * stride)
     out_columns = ahead(columns, STRIP * stride)
     middle = ahead(out_columns, STRIP * out_stride)
@@ -163,19 +148,12 @@ def _resize(
             y += 1
             if y == height:
                 channel, y = channel + 1, 0
-        _transpose(columns, strip, np.int64(STRIP), stride, width)
-        for x in range(out_width):
-            weights = ahead(across, out_width + x * taps)
-            lines = ahead(columns, across[x] * STRIP)
-            weigh_strip(ahead(out_columns, x * STRIP), lines, STRIP, weights, taps, bits)
+        transpose(columns, strip, np.int64(STRIP), stride, width)
+        mix(out_columns, STRIP, columns, STRIP, STRIP, across_table, False)
         done = ahead(middle, first * out_stride)
-        _transpose(done, out_columns, out_stride, np.int64(STRIP), np.int64(STRIP))
+        transpose(done, out_columns, out_stride, np.int64(STRIP), np.int64(STRIP))
 
     for channel in range(channels):
-        for y in range(out_height):
-            weights = ahead(down, out_height + y * down_taps)
-            lines = ahead(middle, (channel * height + down[y]) * out_stride)
-            out = ahead(target, (channel * out_height + y) * out_width)
-            for x in range(0, out_width, STRIP):
-                pixels = ahead(lines, x)
-                weigh_strip(ahead(out, x), pixels, out_stride, weights, down_taps, down_bits)
+        plane = ahead(middle, channel * height * out_stride)
+        out = ahead(target, channel * out_height * out_width)
+        mix(out, out_width, plane, out_stride, out_width, down_table, False)

@@ -10,8 +10,8 @@ from shardmill.runtime.transforms.steps import (
     Entries,
     Form,
     Gate,
+    Operation,
     Pointer,
-    Step,
     Unsupported,
     Unworkable,
     is_v2,
@@ -34,7 +34,7 @@ def to_tensor(transform: Any, image: Form) -> Entries:
 
 
 def to_dtype(transform: Any, image: Form) -> Entries:
-    if transform.dtype == (torch.uint8 if image.whole else torch.float32):
+    if transform.dtype == (torch.uint8 if image.uint8 else torch.float32):
         return []
     if transform.dtype != torch.float32:
         raise Unsupported
@@ -44,14 +44,14 @@ def to_dtype(transform: Any, image: Form) -> Entries:
 
 
 def to_float(image: Form, factor: float = 1, divisor: float = 1) -> Entries:
-    if not image.whole:
+    if not image.uint8:
         return []
     scaling = Scaling(image.channels, image.height * image.width, factor, divisor)
-    return [Step(_scale, scaling, image, Form(*image[:3], whole=False))]
+    return [Operation(_scale, scaling, image, Form(*image[:3], uint8=False))]
 
 
 def normalize(transform: Any, image: Form) -> Entries:
-    if image.whole:
+    if image.uint8:
         raise Unworkable("it needs floats. Put v2.ToDtype(torch.float32, scale=True) before it")
     if is_v2(transform) and image.channels == 1 < len(transform.mean):
         raise Unsupported  # It gives a channel for each mean.
@@ -60,26 +60,26 @@ def normalize(transform: Any, image: Form) -> Entries:
     if not all(stds):
         raise Unworkable("its std is 0. Use 1 for a channel that never varies")
     scaling = Scaling(image.channels, image.height * image.width, normalizes=1)
-    return [Step(_scale, scaling, image, image, means + stds)]
+    return [Operation(_scale, scaling, image, image, means + stds)]
 
 
-def rounding(image: Form) -> Step:
+def rounding(image: Form) -> Operation:
     """From float32 to the nearest uint8."""
     scaling = Scaling(image.channels, image.height * image.width)
-    return Step(_round, scaling, image, Form(*image[:3], whole=True))
+    return Operation(_round, scaling, image, Form(*image[:3], uint8=True))
 
 
-def is_scaling(entry: Step | Gate) -> bool:
-    return isinstance(entry, Step) and entry.kernel is _scale
+def is_scaling(entry: Operation | Gate) -> bool:
+    return isinstance(entry, Operation) and entry.kernel is _scale
 
 
-def fused(conversion: Step, normalizing: Step) -> Step:
+def fused(conversion: Operation, normalizing: Operation) -> Operation:
     """One pass that does both."""
     scaling = conversion.settings._replace(normalizes=1)
-    return Step(_scale, scaling, conversion.before, normalizing.after, normalizing.values)
+    return Operation(_scale, scaling, conversion.before, normalizing.after, normalizing.values)
 
 
-def on_device(steps: list[Step], images: torch.Tensor) -> torch.Tensor:
+def on_device(steps: list[Operation], images: torch.Tensor) -> torch.Tensor:
     """What the kernel does, in torch's operations, with no wait for the device."""
     for step in steps:
         scaling = step.settings

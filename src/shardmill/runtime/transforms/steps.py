@@ -1,8 +1,9 @@
 """What a transform is translated into: kernels with their settings, and gates around them."""
 
 from collections.abc import Callable, Iterable, Sequence
-from numbers import Real
 from typing import Any, NamedTuple
+
+import numpy as np
 
 Pointer = Any
 """A C pointer inside a kernel. It is indexed like an array, with no bounds and no wrap-around."""
@@ -17,12 +18,12 @@ class Form(NamedTuple):
     channels: int
     height: int
     width: int
-    whole: bool
+    uint8: bool
     """Whether pixels are uint8. If not, they are float32."""
 
     @property
     def pixel_bytes(self) -> int:
-        return 1 if self.whole else 4
+        return 1 if self.uint8 else 4
 
     @property
     def bytes(self) -> int:
@@ -31,10 +32,10 @@ class Form(NamedTuple):
     def sized(self, height: int, width: int) -> "Form":
         if height < 1 or width < 1:
             raise Unworkable(f"it would leave an image of {height}×{width} pixels")
-        return Form(self.channels, int(height), int(width), self.whole)
+        return Form(self.channels, int(height), int(width), self.uint8)
 
 
-class Step(NamedTuple):
+class Operation(NamedTuple):
     """One pass over one image.
 
     The kernel is called as `kernel(source, target, settings, values, key, scratch)`, with pointers
@@ -62,7 +63,7 @@ class Gate(NamedTuple):
     span: int = 1
 
 
-Entries = list[Step | Gate]
+Entries = list[Operation | Gate]
 
 
 class Unsupported(Exception):
@@ -88,13 +89,8 @@ def interpolation(transform: Any) -> str:
 
 def per_channel(numbers: Any, name: str, image: Form) -> list[float]:
     """One number, or one for each channel, as one for each channel."""
-    if hasattr(numbers, "tolist"):
-        numbers = numbers.tolist()
-    if isinstance(numbers, Real):
-        numbers = [numbers]
-    if not isinstance(numbers, list | tuple):
-        raise Unsupported
-    if not all(isinstance(number, float | int) or _is_scalar(number) for number in numbers):
+    numbers = np.array(numbers.tolist() if hasattr(numbers, "tolist") else numbers, float, ndmin=1)
+    if numbers.ndim > 1:
         raise Unsupported
     if len(numbers) not in (1, image.channels):
         raise Unworkable(f"its {name} has {len(numbers)} values. Give one, or one for each channel")
@@ -104,10 +100,6 @@ def per_channel(numbers: Any, name: str, image: Form) -> list[float]:
 def fill(numbers: Any, image: Form) -> list[float]:
     """The value for each channel of pixels that come from no pixel of the image."""
     values = per_channel(0 if numbers is None else numbers, "fill", image)
-    if image.whole and not all(value.is_integer() and 0 <= value <= 255 for value in values):
+    if image.uint8 and not all(value.is_integer() and 0 <= value <= 255 for value in values):
         raise Unsupported  # torchvision rounds, cuts or wraps them, depending on the transform.
     return values
-
-
-def _is_scalar(number: object) -> bool:
-    return getattr(number, "ndim", None) == 0

@@ -15,7 +15,7 @@ from shardmill.runtime.transforms.steps import (
     Entries,
     Form,
     Gate,
-    Step,
+    Operation,
     Unsupported,
     Unworkable,
     check_numbers,
@@ -75,7 +75,7 @@ def fast_start(transforms: list[Any], image: Form) -> list[Numbered]:
 
 
 def _is_plain_picture(transform: Any, image: Form) -> bool:
-    return transform.mode is None and image.whole and image.channels in (1, 3)
+    return transform.mode is None and image.uint8 and image.channels in (1, 3)
 
 
 def _translated(transform: Any, image: Form, numbers: Iterator[int]) -> Numbered:
@@ -100,9 +100,9 @@ def _translated(transform: Any, image: Form, numbers: Iterator[int]) -> Numbered
     try:
         entries = TRANSLATIONS[name](transform, image)
         for entry in entries:
-            check_numbers(entry.settings if isinstance(entry, Step) else entry)
+            check_numbers(entry.settings if isinstance(entry, Operation) else entry)
     except Unworkable as reason:
-        kind = "uint8" if image.whole else "float32"
+        kind = "uint8" if image.uint8 else "float32"
         raise ShardmillError(
             f"The transform {describe(transform)} gets {kind} images of "
             f"{image.channels}×{image.height}×{image.width}, but {reason}."
@@ -125,6 +125,6 @@ def _branch(
 
 def _result(entries: Numbered, image: Form) -> Form:
     for _, entry in reversed(entries):
-        if isinstance(entry, Step):
+        if isinstance(entry, Operation):
             return entry.after
     return image

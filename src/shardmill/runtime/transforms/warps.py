@@ -16,8 +16,8 @@ from shardmill.runtime.transforms.steps import (
     LARGEST,
     Entries,
     Form,
+    Operation,
     Pointer,
-    Step,
     Unsupported,
     Unworkable,
     fill,
@@ -34,7 +34,7 @@ class Warp(NamedTuple):
     channels: int
     height: int
     width: int
-    whole: int
+    uint8: int
     center_x: float
     center_y: float
     turn: float
@@ -77,7 +77,7 @@ def _steps(transform: Any, image: Form, *ranges: float) -> Entries:
     middle = image.width / 2, image.height / 2
     x, y = middle if transform.center is None else transform.center
     warp = Warp(*image, x - middle[0], y - middle[1], *ranges)
-    return [Step(kernel, warp, image, image, fill(transform.fill, image), 64 + 28 * area)]
+    return [Operation(kernel, warp, image, image, fill(transform.fill, image), 64 + 28 * area)]
 
 
 @inline
@@ -151,7 +151,7 @@ def _nearest(
         y = np.int32(np.rint(_place(down, xs[at], ys[at], height)))
         inside = (np.uint32(x) < np.uint32(width)) & (np.uint32(y) < np.uint32(height))
         places[at] = np.int32(y * width + x) if inside else np.int32(area)
-    plane = ahead(scratch, (64 + 12 * area) // (1 if warp.whole else 4))
+    plane = ahead(scratch, (64 + 12 * area) // (1 if warp.uint8 else 4))
     for channel in range(channels):
         for at in range(area):
             plane[at] = source[channel * area + at]
@@ -188,7 +188,7 @@ def _bilinear(
             # As in torchvision, an edge fades to zero and then once more to the fill.
             value = fma(lower - upper, lows[at], upper) - fills[channel]
             value = fma(value, covers[at], fills[channel])
-            target[channel * area + at] = np.rint(value) if warp.whole else value
+            target[channel * area + at] = np.rint(value) if warp.uint8 else value
 
 
 @inline

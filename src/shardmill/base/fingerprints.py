@@ -16,11 +16,14 @@ import xxhash
 def fingerprint(function: FunctionType, unwrap: Callable[[Any], FunctionType | None]) -> str:
     """A digest of `function` and all that it uses. `unwrap` gives a compiled function's source."""
     seen: set[Any] = set()
+    packages = {"shardmill", function.__module__.partition(".")[0]}
 
     def of_function(function: FunctionType) -> Iterator[object]:
         if function not in seen:
             seen.add(function)
             yield function.__defaults__
+            for cell in function.__closure__ or ():
+                yield from of_value(cell.cell_contents)
             yield from of_code(function.__code__, function.__globals__)
 
     def of_code(code: CodeType, scope: dict[str, Any]) -> Iterator[object]:
@@ -38,7 +41,7 @@ def fingerprint(function: FunctionType, unwrap: Callable[[Any], FunctionType | N
     def of_value(value: Any) -> Iterator[object]:
         if source := unwrap(value):
             yield from of_function(source)
-        elif isinstance(value, FunctionType) and value.__module__.startswith("shardmill."):
+        elif isinstance(value, FunctionType) and value.__module__.partition(".")[0] in packages:
             yield from of_function(value)
         elif isinstance(value, np.ndarray):
             yield value.dtype, value.shape, value.tobytes()
