@@ -18,5 +18,5 @@ def checksum(data: Any) -> str:
 
 def describe_file(path: Path) -> File:
     with path.open("rb") as file:
-        digest = file_digest(file, xxhash.xxh3_64)  # type: ignore[arg-type]
+        digest = file_digest(file, xxhash.xxh3_64)
         return File(file.tell(), digest.hexdigest())

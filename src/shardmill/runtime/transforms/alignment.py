@@ -1,6 +1,7 @@
 """Keep a transform from moving an image's pixels away from a column that describes them."""
 
 from collections.abc import Iterator, Mapping
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ def refuse_misalignment(
     transform: Any, shape: tuple[int, ...], dtype: np.dtype, columns: Mapping[str, Column]
 ) -> None:
     """Raise if one of `columns` has a value for each pixel, and the transform moves pixels."""
-    size = tuple(shape[-2:])
+    size = shape[-2:]
     masks = [name for name, column in columns.items() if _is_per_pixel(column, size)]
     if not masks:
         return
@@ -44,7 +45,7 @@ def refuse_misalignment(
 
 def _is_per_pixel(column: Column, size: tuple[int, ...]) -> bool:
     """Channels, or the objects of a ragged row, may come before or after the pixels."""
-    return column.role != "image" and size in zip(column.shape, column.shape[1:], strict=False)
+    return column.role != "image" and size in set(pairwise(column.shape))
 
 
 def _all_steps(transform: Any) -> Iterator[Any]:

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from shardmill.base.keys import derive
 from shardmill.jit import inline
-from shardmill.runtime.permutation import derive
 
 GATE = -1
 """The count of the draw that decides whether a step is applied."""

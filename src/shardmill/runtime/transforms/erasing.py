@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from shardmill.base.keys import derive
 from shardmill.jit import inline
-from shardmill.runtime.permutation import derive
 from shardmill.runtime.transforms.draws import below, sides
 from shardmill.runtime.transforms.machine import ahead
 from shardmill.runtime.transforms.steps import (

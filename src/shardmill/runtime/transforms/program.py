@@ -14,9 +14,9 @@ import numpy as np
 from llvmlite import ir
 from numba import typeof, types
 
+from shardmill.base.keys import derive
 from shardmill.errors import ShardmillError
 from shardmill.jit import BYTES, callback, copy_bytes, instruction, kernel, pointer, prefetch
-from shardmill.runtime.permutation import derive
 from shardmill.runtime.transforms.draws import GATE, unit
 from shardmill.runtime.transforms.machine import STRIP
 from shardmill.runtime.transforms.steps import Gate, Operation
