@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 from shardmill.errors import ShardmillError
 
 if TYPE_CHECKING:
-    from shardmill.runtime.clients import Client, Partition, open_partition
+    from shardmill.runtime.clients import Client, Partition
     from shardmill.runtime.dataset import Dataset, open_dataset
     from shardmill.runtime.loader import Loader
+    from shardmill.runtime.opening import open_partition
     from shardmill.runtime.split import Split, concat
     from shardmill.tasks.prepare import prepare
 
@@ -34,7 +35,7 @@ _HOMES = {
     "Split": "runtime.split",
     "concat": "runtime.split",
     "open_dataset": "runtime.dataset",
-    "open_partition": "runtime.clients",
+    "open_partition": "runtime.opening",
     "prepare": "tasks.prepare",
 }
 

@@ -1,12 +1,14 @@
 """A silo holds no word of another client, and its ids are those of the dataset."""
 
+import shutil
+
 import h5py
 import numpy as np
 import pytest
 from partition_cases import command, stage
 
 import shardmill
-from support import run_entry
+from support import real_data, run_entry
 
 ROWS = [
     ("ann", "the cat sat on the mat", "a cat sat", "yes"),
@@ -91,3 +93,43 @@ def test_a_window_does_not_bring_its_whole_text(tmp_path):
     partition = {"scheme": "sizes", "counts": [1, 1]}
     silo, _, _ = silo_of_ann(tmp_path, partition, tokenizer="characters", window=4, keep_text=True)
     assert "who" in silo.columns and "text" not in silo.columns
+
+
+def silo_of_one_row(root):
+    folder = stage(root, "p", scheme="sizes", counts=[1], test="none")
+    assert command("export", folder, root / "silo", "--client", 0) == 0
+    return shardmill.open_dataset(root / "silo"), shardmill.open_dataset(root / "data/shards/small")
+
+
+def test_the_side_files_of_an_imported_layout(tmp_path):
+    folder = shutil.copytree(real_data("nli-hdf5"), tmp_path / "in")
+    words = (folder / "pairs.word.dict").read_text().splitlines()
+    with h5py.File(folder / "glove.hdf5", "w") as file:
+        file["word_vecs"] = np.ones((len(words), 2), np.float32)
+    options = {"input": "in", "reader": "nli-hdf5", "files": "pairs.*"}
+    run_entry("materialize", tmp_path, tmp_path / "data/shards/small", **options)
+    silo, _ = silo_of_one_row(tmp_path)
+    row = silo["train"][0]
+    own = {*row["premise_word_ids"].tolist(), *row["hypothesis_word_ids"].tolist()}
+    lines = silo.asset("word.dict").read_text().splitlines()
+    with h5py.File(silo.asset("glove.hdf5")) as file:
+        has_vector = file["word_vecs"][:, 0] == 1
+    for number in range(103, len(words)):  # The ids before are marks and buckets.
+        stays = lines[number].split()[0] == words[number].split()[0]
+        assert stays == has_vector[number] == (number in own)
+    assert max(own) > 103 and not (silo.path / "assets/label.dict").exists()
+
+
+def test_rewrite_rules(tmp_path):
+    (folder := tmp_path / "in/train").mkdir(parents=True)
+    (folder / "sentences.txt").write_text("ann | she\tann\n" * 2)
+    tags = (f"KEEP|-1#-1|-1 KEEP|-1#-1|-1 DELETE|0#0|{rule}\n" for rule in (0, 1))
+    (folder / "tags.txt").write_text("".join(tags))
+    (tmp_path / "in/rules.txt").write_text("_ first\n_ second\n")
+    options = {"input": "in", "reader": "rewrite", "tokenizer": "words"}
+    run_entry("tokenize", tmp_path, tmp_path / "ids", **options)
+    run_entry("materialize", tmp_path, tmp_path / "data/shards/small", input="ids")
+    silo, data = silo_of_one_row(tmp_path)
+    line = silo["train"][0]["rule"].item() - 1
+    assert silo.attributes["rules"][line] == data.attributes["rules"][line]
+    assert silo.attributes["rules"][1 - line] == f"<unused{1 - line}>"

@@ -68,7 +68,7 @@ def export(
             "--layout nli-hdf5."
         )
     elif one_client:
-        from shardmill.runtime.clients import open_partition
+        from shardmill.runtime.opening import open_partition
         from shardmill.tasks.silo import write_silo
 
         if layout in (Layout.NPZ, Layout.JSON) or out.suffix.lower() in (".npz", ".json"):

@@ -5,11 +5,24 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from shardmill.errors import ShardmillError
 from shardmill.partitioning.draws import Random, shuffle_runs
 from shardmill.store.columns import Ragged
 
 NOBODY = -1
 """The owner of a row that is left out."""
+
+MOST_CELLS = 100_000_000
+"""The largest class × client table that a scheme draws."""
+
+
+def require_table_fits(classes: int, clients: int, remedy: str = "") -> None:
+    if classes * clients > MOST_CELLS:
+        fewer = f"Use at most {MOST_CELLS // classes:,} clients, or a scheme such as `shards`."
+        raise ShardmillError(
+            f"{classes:,} classes × {clients:,} clients is over the limit of {MOST_CELLS:,} "
+            f"cells. {remedy or fewer}"
+        )
 
 
 def tally(keys: np.ndarray, count: int) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Run a scheme, then apply the options that all schemes share."""
 
+from collections.abc import Collection
 from dataclasses import fields
 from typing import Any
 
@@ -11,7 +12,7 @@ from shardmill.partitioning.apportion import NOBODY, Cells, deal, share_out
 from shardmill.partitioning.assignment import Assignment, Seats
 from shardmill.partitioning.data import NO_LABEL, TRAIN, Data, Labels
 from shardmill.partitioning.draws import stream
-from shardmill.partitioning.plan import Holdings, Plan
+from shardmill.partitioning.plan import Holdings, PartitionPlan
 from shardmill.partitioning.repair import require_rows, top_up
 from shardmill.partitioning.schemes import scheme_module
 from shardmill.partitioning.schemes.stratified import round_robin
@@ -22,7 +23,7 @@ MOVED = "train rows moved to reach min_size"
 LEFT_OUT, REPEATED = "{} rows left out", "{} rows repeated"
 
 
-def make_plan(data: Data, scheme: str, options: Any) -> Plan:
+def make_plan(data: Data, scheme: str, options: Any) -> PartitionPlan:
     """Partition `data`. The rows depend on the arguments alone."""
     common, module = data.common, scheme_module(scheme)
     skewed_column(data)
@@ -54,8 +55,8 @@ def make_plan(data: Data, scheme: str, options: Any) -> Plan:
         split: Holdings(source, found.by_client(owners), assignment.clients)
         for split, (source, found) in seats.items()
     }
-    counts |= _coverage(data, seats, splits)
-    return Plan(
+    counts |= _coverage(data, seats.values())
+    return PartitionPlan(
         clients=assignment.clients,
         splits=splits,
         scheme=scheme,
@@ -111,19 +112,15 @@ def class_counts(seats: Seats, labels: Labels, clients: int) -> Cells:
     return Cells(classes, holders, amounts)
 
 
-def _coverage(
-    data: Data, seats: dict[str, tuple[str, Seats]], splits: dict[str, Holdings]
-) -> dict[str, int]:
+def _coverage(data: Data, seats: Collection[tuple[str, Seats]]) -> dict[str, int]:
     """How many rows of each of the dataset's splits no client has, and how many are repeats."""
     counts = {}
     for source, table in data.tables.items():
-        used = [split for split, (origin, _) in seats.items() if origin == source]
-        distinct = total = sum(len(splits[split].lists.values) for split in used)
-        if any(seats[split][1].rows is not None for split in used):
-            taken = np.zeros(table.rows, bool)
-            for split in used:
-                taken[splits[split].lists.values] = True
-            distinct = int(taken.sum())
-        counts[LEFT_OUT.format(source)] = table.rows - distinct
-        counts[REPEATED.format(source)] = total - distinct
+        taken, total = np.zeros(table.rows, bool), 0
+        for found in (found for origin, found in seats if origin == source):
+            owned = found.owners != NOBODY
+            taken[owned if found.rows is None else found.rows[owned]] = True
+            total += np.count_nonzero(owned)
+        counts[LEFT_OUT.format(source)] = table.rows - np.count_nonzero(taken)
+        counts[REPEATED.format(source)] = total - np.count_nonzero(taken)
     return counts

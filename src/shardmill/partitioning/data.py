@@ -179,9 +179,8 @@ def number_values(values: Values) -> tuple[np.ndarray, list[Any]]:
         data, offsets = values.values, values.offsets
     else:
         values = values.reshape(-1)
-        if values.dtype.kind in "iu" and 0 <= values.min(initial=0) <= values.max(initial=0) < len(
-            values
-        ):
+        integers = values.dtype.kind in "iu"
+        if integers and 0 <= values.min(initial=0) <= values.max(initial=0) < len(values):
             keys = values.astype(np.int64, copy=False)
             taken = tally(keys, int(keys.max()) + 1) > 0
             return (np.cumsum(taken) - 1)[keys], np.flatnonzero(taken).tolist()

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from shardmill.partitioning.options import Common
-from shardmill.partitioning.plan import Plan
+from shardmill.partitioning.plan import PartitionPlan
 from shardmill.partitioning.schemes import scheme_module
 from shardmill.terminal import printable, table
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _MOST_CLIENTS_SHOWN = 10
 
 
-def settings(plan: Plan) -> str:
+def settings(plan: PartitionPlan) -> str:
     """The scheme and the options that were set."""
     defaults = {field.name: field.default for field in fields(scheme_module(plan.scheme).Options)}
     defaults |= asdict(Common()) | {"clients": plan.options.get("clients"), "arguments": {}}
@@ -34,7 +34,7 @@ def shortened(value: object, most: int) -> str:
     return text if len(text) <= most else text[: most - 1] + "…"
 
 
-def one(path: Path, dataset: str, plan: Plan, metrics: dict[str, Any]) -> str:
+def one(path: Path, dataset: str, plan: PartitionPlan, metrics: dict[str, Any]) -> str:
     """A partition's settings, its first clients and its metrics."""
     shown = range(min(plan.clients, _MOST_CLIENTS_SHOWN))
     columns = {"client": list(map(str, shown))}
@@ -48,9 +48,10 @@ def one(path: Path, dataset: str, plan: Plan, metrics: dict[str, Any]) -> str:
     lines = [
         f"{path}: {plan.clients:,} clients of {source}; {settings(plan)}",
         *table(tuple(columns), list(zip(*columns.values(), strict=True))),
-        *[f"and {plan.clients - len(shown):,} more"] * (plan.clients > len(shown)),
-        *table(("metric", "value"), list(_flat(metrics).items())),
     ]
+    if plan.clients > len(shown):
+        lines.append(f"and {plan.clients - len(shown):,} more")
+    lines += table(("metric", "value"), list(_flat(metrics).items()))
     return "\n".join(map(printable, lines))
 
 

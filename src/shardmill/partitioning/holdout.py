@@ -1,7 +1,5 @@
 """Take a fraction of each client's train rows, for validation or for the next client."""
 
-from typing import Any
-
 import numpy as np
 
 from shardmill.errors import ShardmillError
@@ -10,7 +8,6 @@ from shardmill.partitioning.assignment import Seats
 from shardmill.partitioning.data import TRAIN, Data, Labels
 from shardmill.partitioning.draws import Random, shuffle_runs, stream
 from shardmill.store.columns import Ragged
-from shardmill.store.windows import Windows
 
 
 def validation(
@@ -19,7 +16,7 @@ def validation(
     """The train and the validation seats. No train row has data of a validation row."""
     common, sizes = data.common, seats.sizes(clients)
     wanted = np.minimum(_part(sizes, common.validation), sizes - common.min_size)
-    if isinstance(data.train, Windows):
+    if data.train.cuts:
         # Neighbouring windows share steps, so random ones would leave nothing to train on.
         mine = group(seats.owners, clients)
         from_end = np.repeat(mine.offsets[1:], sizes) - np.arange(len(mine.values))
@@ -27,7 +24,7 @@ def validation(
     else:
         chosen = _sample(data, seats, wanted, stream(common.seed, "validation"))
     held = seats.only(chosen)
-    touched = seats.pick(_touching(data.train, held.row_numbers()))
+    touched = seats.pick(data.train.touching(held.row_numbers()))
     train = seats.only((seats.owners != NOBODY) & ~touched)
     dropped = sizes.sum() - len(chosen) - len(train.owners)
     counts["train rows dropped: they share data with held-out rows"] = dropped
@@ -57,15 +54,3 @@ def _sample(data: Data, seats: Seats, wanted: np.ndarray, rng: Random) -> np.nda
     mine = group(seats.owners[by_class], len(wanted))
     taken = apportion_runs(wanted, Ragged(np.ones(len(mine.values)), mine.offsets), rng)
     return np.sort(by_class[mine.values[taken > 0]])
-
-
-def _touching(table: Any, rows: np.ndarray) -> np.ndarray:
-    """Whether each row of the table is one of `rows` or, as a window, shares a step with one."""
-    starts, stops = rows, rows + 1
-    if isinstance(table, Windows):
-        reach = (max(cut.stop for cut in table.cuts.values()) - 1) // table.stride
-        sequences = table.owners(rows)
-        starts = np.maximum(starts - reach, table.first[sequences])
-        stops = np.minimum(stops + reach, table.first[sequences + 1])
-    opened, closed = (np.bincount(ends, minlength=table.rows + 1) for ends in (starts, stops))
-    return np.cumsum(opened - closed)[:-1] > 0

@@ -12,9 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from shardmill.base.atomic import replace_file
 from shardmill.errors import ShardmillError
 from shardmill.partitioning.data import TRAIN
-from shardmill.partitioning.plan import Plan
+from shardmill.partitioning.plan import PartitionPlan
 
 HELD_OUT = "held_out"
 """Validation rows that are numbers in the dataset's train split."""
@@ -27,7 +28,7 @@ _SPELLINGS = {"val": "validation", "valid": "validation", "dev": "validation"}
 _NPZ_KEY = re.compile(r"(?:(?:arr|client)_?|(.+?)[_/])?(\d{1,9})")
 
 
-def write_indices(plan: Plan, out: Path, layout: str | None = None) -> None:
+def write_indices(plan: PartitionPlan, out: Path, layout: str | None = None) -> None:
     """Write `{split: [rows of each client]}` as JSON, or arrays named `SPLIT_CLIENT` as npz."""
     layout = layout or out.suffix.lower()[1:]
     if layout not in ("json", "npz"):
@@ -48,8 +49,7 @@ def write_indices(plan: Plan, out: Path, layout: str | None = None) -> None:
     else:
         arrays = {f"{key}_{i}": rows for key in lists for i, rows in enumerate(lists[key])}
         np.savez(content, **names, **arrays)  # type: ignore[arg-type]
-    out.parent.mkdir(parents=True, exist_ok=True)
-    out.write_bytes(content.getbuffer())
+    replace_file(out, content.getvalue())
 
 
 def read_indices(path: Path) -> tuple[dict[str, list[Any]], list[Any] | None]:

@@ -50,14 +50,14 @@ def apportion(
 ) -> None:
     """Round the running sum of each run's quotas, shifted by one uniform draw."""
     for run in range(len(totals)):
-        whole = 0.0
+        total = 0.0
         for i in range(offsets[run], offsets[run + 1]):
-            whole += weights[i]
-        if whole > 0:
+            total += weights[i]
+        if total > 0:
             so_far, given = 0.0, np.int64(0)
             for i in range(offsets[run], offsets[run + 1]):
                 so_far += weights[i]
-                edge = np.int64(so_far / whole * totals[run] + draws[run])
+                edge = np.int64(so_far / total * totals[run] + draws[run])
                 edge = edge if edge < totals[run] else totals[run]
                 out[i] = edge - given
                 given = edge

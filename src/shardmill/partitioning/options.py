@@ -1,67 +1,68 @@
 """The options that every scheme takes."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
+from shardmill.base.checks import Checked, Within
 from shardmill.errors import ShardmillError
-from shardmill.partitioning import checks
 
-TestMode = Literal["matching", "even", "none"]
+Count = Annotated[int, Within(1)]
+ClientCount = Annotated[int, Within(1, 10_000_000)]
+RowCounts = Annotated[list[int], Within(1, 2**40)]
+Fraction = Annotated[float, Within(0, 1)]
+Positive = Annotated[float, Within(1e-12)]
+Positives = Annotated[float | list[float], Within(1e-12)]
+Order = Literal["random", "sorted"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Common:
+class Common(Checked):
     """Options of every partition scheme."""
 
-    seed: int = 0
+    seed: Annotated[int, Within(0, 2**64)] = 0
     """Decides every draw."""
     label: str | None = None
     """The column whose values count as classes. By default the dataset's class labels."""
-    min_size: int = 1
+    min_size: Count = 1
     """The least number of train rows on a client."""
-    test: TestMode = "matching"
+    test: Literal["matching", "even", "none"] = "matching"
     """How the dataset's other splits are dealt: like each client's train rows, evenly, or not."""
-    validation: float = 0.0
+    validation: Annotated[float, Within(0, 0.99)] = 0.0
     """The fraction of each client's train rows that is held out as its `validation` split."""
-    overlap: float = 0.0
+    overlap: Fraction = 0.0
     """The fraction of each client's train rows that the next client has too."""
     noise: float = 0.0
     """The deviation of Gaussian noise on the last client's images or features. The first client
     has none, and it grows evenly between them. Integer images count as scaled to 0..1."""
-    rotation: float | list[float] = 0.0
+    rotation: Annotated[float | list[float], Within(-360, 360)] = 0.0
     """Degrees anticlockwise. Client `i`'s images turn `i` times this far; a list gives the
     angles themselves, and repeats."""
 
-    def __post_init__(self) -> None:
-        checks.whole("seed", self.seed, 0, 2**64)
-        checks.of_type("label", "" if self.label is None else self.label, str)
-        checks.whole("min_size", self.min_size)
-        checks.one_of("test", self.test, TestMode)
-        checks.number("validation", self.validation, 0, 0.99)
-        checks.number("overlap", self.overlap, 0, 1)
-        checks.number("noise", self.noise)
-        listed = isinstance(self.rotation, list)
-        for angle in checks.each("rotation", self.rotation if listed else [self.rotation]):
-            checks.number("rotation", angle, -360, 360)
-
 
 @dataclass(frozen=True, kw_only=True)
-class Clients:
+class Clients(Checked):
     """The number of clients."""
 
-    clients: int
+    clients: ClientCount
     """The number of clients."""
 
-    def __post_init__(self) -> None:
-        checks.whole("clients", self.clients, 1, checks.MOST_CLIENTS)
+
+def require_each(name: str, values: list[Any], count: int, per: str = "client") -> None:
+    """Raise unless a list option has a value for each of `count` things."""
+    if len(values) != count:
+        raise ShardmillError(
+            f"`{name}` has {len(values):,} values and needs {count:,}, one for each {per}."
+        )
 
 
-def client_count(clients: int | None, name: str, values: Any) -> int:
-    """The number of clients, which the list option `name` may give in place of `clients`."""
-    if clients is not None:
-        checks.whole("clients", clients, 1, checks.MOST_CLIENTS)
-    if values is not None:
-        return len(checks.each(name, values, clients))
-    if clients is None:
+def client_count(options: Any, *lists: str) -> int:
+    """The number of clients, which one of these list options may give in place of `clients`."""
+    for name in lists:
+        if values := getattr(options, name):
+            require_each(name, values, options.clients or len(values))
+            if name == "shares" and not any(values):
+                raise ShardmillError("`shares` has only zeros. Give at least one client a share.")
+            return len(values)
+    if options.clients is None:
         raise ShardmillError("Add the option `clients`.")
-    return clients
+    return int(options.clients)

@@ -3,23 +3,19 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from shardmill.partitioning.options import Common
 from shardmill.store.columns import Ragged
 
+if TYPE_CHECKING:
+    from shardmill.store.table import Table
 
-class Lists(Protocol):
-    """A `Ragged` of row numbers, or one that stays on disk until it is asked for."""
 
-    @property
-    def values(self) -> np.ndarray: ...
-    @property
-    def lengths(self) -> np.ndarray: ...
-    def __len__(self) -> int: ...
-    def __getitem__(self, number: int, /) -> np.ndarray: ...
+ROWS = "rows"
+"""The ragged column of a stored partition."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,8 +24,8 @@ class Holdings:
 
     source: str
     """The dataset's split that the rows are in: `train` for held-out validation rows."""
-    lists: Lists
-    """A list for each client, or one list that all clients have."""
+    lists: "Ragged | Table"
+    """A list for each client, or one list that all have. A table stays on disk until it is read."""
     clients: int
 
     def __post_init__(self) -> None:
@@ -37,19 +33,22 @@ class Holdings:
             self.lists.values.flags.writeable = False
 
     def __getitem__(self, client: int) -> np.ndarray:
-        return self.lists[client % len(self.lists)]
+        if isinstance(self.lists, Ragged):
+            return self.lists[client % len(self.lists)]
+        return self.lists.read(ROWS, np.array([client % self.lists.rows]))[0]
 
     @cached_property
     def sizes(self) -> np.ndarray:
-        return np.broadcast_to(self.lists.lengths, self.clients)
+        lengths = self.lists.lengths if isinstance(self.lists, Ragged) else self.lists.lengths(ROWS)
+        return np.broadcast_to(lengths, self.clients)
 
     def load(self) -> Ragged:
         """All of `lists`, in memory."""
-        return Ragged.from_lengths(self.lists.values, self.lists.lengths)
+        return self.lists if isinstance(self.lists, Ragged) else cast(Ragged, self.lists.read(ROWS))
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class PartitionPlan:
     clients: int
     splits: dict[str, Holdings]
     scheme: str

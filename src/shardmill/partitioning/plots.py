@@ -13,6 +13,7 @@ from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
+from shardmill.base.atomic import replace_file
 from shardmill.errors import ShardmillError
 from shardmill.partitioning.data import TRAIN
 from shardmill.partitioning.describing import settings, shortened
@@ -53,8 +54,7 @@ def draw(names: Sequence[str], reports: Sequence[Report], path: Path) -> None:
         for panel, name, report in zip(panels.flat, names, reports, strict=False):
             _panel(panel, name, report, alone=len(reports) == 1)
         figure.savefig(picture, format=suffix[1:], metadata=_UNDATED[suffix])
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(picture.getvalue())
+    replace_file(path, picture.getvalue())
 
 
 def _panel(panel: Any, name: str, report: Report, alone: bool) -> None:
@@ -86,17 +86,18 @@ def _panel(panel: Any, name: str, report: Report, alone: bool) -> None:
         heat.set_ylabel("class")
     if plan.clients <= _MOST_NAMED:
         _ticks(heat.xaxis, plan.names)
-        heat.tick_params("x", labelrotation=90 * (plan.clients > 15 or bool(plan.read_names)))
+        heat.tick_params("x", labelrotation=90 if plan.clients > 15 or plan.read_names else 0)
         heat.set_xlabel("client")
     else:
         heat.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-        merged = f" (up to {members.max():,} in a column)" * bool(members.max() > 1)
+        merged = f" (up to {members.max():,} in a column)" if members.max() > 1 else ""
         heat.set_xlabel(f"{plan.clients:,} clients, by main class{merged}")
     if plan.clients <= 12 and classes <= 15:
         for (line, column), count in np.ndenumerate(counts):
             colour = "white" if shares[line, column] > 0.55 * darkest else "black"
-            text = f"{count:.0f}" if count < 1e4 else f"{count / 1e3:.0f}k"
-            heat.text(column, line, text * bool(count), c=colour, ha="center", va="center", size=7)
+            if count:
+                text = f"{count:.0f}" if count < 1e4 else f"{count / 1e3:.0f}k"
+                heat.text(column, line, text, c=colour, ha="center", va="center", size=7)
 
 
 def _merged(report: Report) -> tuple[np.ndarray, np.ndarray]:

@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from shardmill.partitioning import checks
-from shardmill.partitioning.apportion import Cells
+from shardmill.partitioning.apportion import Cells, require_table_fits
 from shardmill.partitioning.assignment import Seats
 from shardmill.partitioning.build import LEFT_OUT, MOVED, REPEATED, class_counts
 from shardmill.partitioning.data import TRAIN, Data
-from shardmill.partitioning.plan import Plan
+from shardmill.partitioning.plan import PartitionPlan
 
 MOST_LISTED_CELLS = 2_000_000
 """A larger class × client table is reported by its entries above 0."""
@@ -19,7 +18,7 @@ MOST_LISTED_CELLS = 2_000_000
 
 @dataclass(frozen=True)
 class Report:
-    plan: Plan
+    plan: PartitionPlan
     classes: list[Any]
     cells: dict[str, Cells]
     """The class × client table of each split."""
@@ -52,7 +51,7 @@ class Report:
         return "{\n" + ",\n".join(lines) + "\n}\n"
 
 
-def measure(data: Data, plan: Plan) -> Report:
+def measure(data: Data, plan: PartitionPlan) -> Report:
     cells = {split: split_cells(data, plan, split) for split in plan.splits}
     sizes = plan.splits[TRAIN].sizes
     hellinger, jensen_shannon = _distances(cells[TRAIN], sizes)
@@ -78,10 +77,11 @@ def measure(data: Data, plan: Plan) -> Report:
     return Report(plan, data.classes[TRAIN].names, cells, metrics)
 
 
-def split_cells(data: Data, plan: Plan, split: str) -> Cells:
+def split_cells(data: Data, plan: PartitionPlan, split: str) -> Cells:
     """The entries above 0 of one split's class × client table."""
     held = plan.splits[split]
-    cells = class_counts(Seats.of(held.load()), data.classes[held.source], len(held.lists))
+    lists = held.load()
+    cells = class_counts(Seats.of(lists), data.classes[held.source], len(lists))
     if plan.features is None:
         return cells
     everyone = np.tile(np.arange(plan.clients), len(cells.amounts))
@@ -90,7 +90,7 @@ def split_cells(data: Data, plan: Plan, split: str) -> Cells:
 
 def dense(cells: Cells, classes: int, clients: int) -> np.ndarray:
     """The table as `[client, class]`."""
-    checks.table_fits(classes, clients, "Ask each client for its own `class_counts()`.")
+    require_table_fits(classes, clients, "Ask each client for its own `class_counts()`.")
     table = np.zeros((clients, classes), np.int64)
     table[cells.clients, cells.classes] = cells.amounts
     return table

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from shardmill.partitioning import checks
+from shardmill.base.checks import whole
 from shardmill.partitioning.draws import stream
 from shardmill.partitioning.schemes import plain
 
@@ -14,11 +14,11 @@ def sample_clients(
 ) -> np.ndarray:
     """Ascending client numbers, with none twice. A larger `count` keeps those of a smaller."""
     count, round, seed = plain([count, round, seed])
-    checks.whole("round", round, 0)
-    checks.whole("seed", seed, 0, 2**64)
+    whole("`round`", round, 0)
+    whole("`seed`", seed, 0, 2**64)
     if isinstance(count, float) and 0 < count <= 1:
         count = max(1, int(count * len(sizes) + 0.5))
-    checks.whole("count", count, 1, len(sizes))
+    whole("`count`", count, 1, len(sizes))
     keys = stream(seed, f"round {round}").random_sample(len(sizes))
     if weighted:  # The first to ring of exponential clocks, which run as fast as the sizes.
         keys = -np.log1p(-keys) / sizes

@@ -6,6 +6,7 @@ from functools import cache, lru_cache
 
 import numpy as np
 
+from shardmill.base.keys import row_keys
 from shardmill.errors import ShardmillError
 from shardmill.partitioning.apportion import NOBODY
 from shardmill.partitioning.data import Data
@@ -38,10 +39,10 @@ class Skew:
         owners = self.owners
         owners = np.full(len(rows), owners) if isinstance(owners, int) else owners[rows]
         if len(rows) and (rotation := self.common.rotation):
-            listed = isinstance(rotation, list)
-            angles = (
-                np.take(rotation, owners, mode="wrap") if listed else owners * np.array(rotation)
-            )
+            if isinstance(rotation, list):
+                angles = np.take(rotation, owners, mode="wrap")
+            else:
+                angles = owners * rotation
             values = _rotated(values, np.where(owners == NOBODY, 0, angles % 360))
         if len(rows) and self.common.noise:
             deviations = self.common.noise * owners.clip(0) / max(self.clients - 1, 1)
@@ -74,12 +75,8 @@ def _normal(seed: int, source: str, rows: np.ndarray, size: int) -> np.ndarray:
     words = -(-size // 4)
     state = (rows[:, None] * words + np.arange(words)).view(np.uint64)
     state += _key(seed, source)
-    state *= 0x9E3779B97F4A7C15
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        state ^= state >> shift
-        state *= factor
-    state ^= state >> 31
-    return _normal_table().take(state.astype("<u8", copy=False).view("<u2")[:, :size])
+    bits = row_keys(0, state.reshape(-1)).reshape(state.shape)
+    return _normal_table().take(bits.astype("<u8", copy=False).view("<u2")[:, :size])
 
 
 @lru_cache(64)

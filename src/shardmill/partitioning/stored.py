@@ -11,13 +11,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from shardmill.errors import ShardmillError
 from shardmill.partitioning import describing
 from shardmill.partitioning.data import TRAIN, Data
 from shardmill.partitioning.options import Common
-from shardmill.partitioning.plan import Holdings, Plan
+from shardmill.partitioning.plan import ROWS, Holdings, PartitionPlan
 from shardmill.store.columns import Column
 from shardmill.store.files import Files
 from shardmill.store.manifest import (
@@ -34,7 +32,7 @@ from shardmill.store.writer import describe_files, write_shard
 
 PARTITION_VERSION = 1
 
-_KEY, _ROWS, _NAMES = "partition", "rows", "names.json"
+_KEY, _NAMES = "partition", "names.json"
 
 
 @dataclass(frozen=True)
@@ -42,7 +40,7 @@ class Stored:
     """A partition that was opened without its dataset."""
 
     files: Files
-    plan: Plan
+    plan: PartitionPlan
     metrics: dict[str, Any]
     dataset_path: str
     """From the partition's folder."""
@@ -74,36 +72,7 @@ class Stored:
         return Data.of(dataset, self.plan.common)
 
 
-class _Lists:
-    """The stored lists of one split."""
-
-    def __init__(self, files: Files, split: str) -> None:
-        from shardmill.store.stored_table import (
-            StoredTable,  # Imports numba, which `show` can do without.
-        )
-
-        self._table = StoredTable([(files, split)])
-
-    @property
-    def values(self) -> np.ndarray:
-        return self._read(None)
-
-    @property
-    def lengths(self) -> np.ndarray:
-        return self._table.lengths(_ROWS)
-
-    def __len__(self) -> int:
-        return self._table.rows
-
-    def __getitem__(self, number: int) -> np.ndarray:
-        return self._read(np.array([number]))
-
-    def _read(self, numbers: np.ndarray | None) -> np.ndarray:
-        found: Any = self._table.read(_ROWS, numbers)
-        return np.asarray(found.values)
-
-
-def write(plan: Plan, dataset: Files, metrics: dict[str, Any], out: Path) -> None:
+def write(plan: PartitionPlan, dataset: Files, metrics: dict[str, Any], out: Path) -> None:
     """Store `plan` as the folder `out`, which appears whole or not at all."""
     facts = {
         "version": PARTITION_VERSION,
@@ -123,7 +92,7 @@ def write(plan: Plan, dataset: Files, metrics: dict[str, Any], out: Path) -> Non
         splits = {}
         files: dict[str, File] = {}
         for split, held in plan.splits.items():
-            shard, written = write_shard(folder, split, {_ROWS: held.load()}, "hdf5", False)
+            shard, written = write_shard(folder, split, {ROWS: held.load()}, "hdf5", False)
             splits[split] = [shard]
             files |= written
         if plan.read_names:
@@ -133,7 +102,7 @@ def write(plan: Plan, dataset: Files, metrics: dict[str, Any], out: Path) -> Non
         manifest = Manifest(
             format="hdf5",
             compression="none",
-            columns={_ROWS: Column(kind="ragged", dtype="int64")},
+            columns={ROWS: Column(kind="ragged", dtype="int64")},
             classes=None,
             stats={},
             attributes={_KEY: facts},
@@ -151,20 +120,39 @@ def is_partition(path: Path) -> bool:
 
 def read(path: Path) -> Stored:
     """Open a partition. No row numbers are read until they are asked for."""
-    files, facts = _open(path)
+    from shardmill.store.stored_table import StoredTable  # `is_partition` needs no numba.
+
+    if not (path / MANIFEST).exists():
+        raise ShardmillError(
+            f"{path} is not a partition: it has no {MANIFEST}. Check the path, or make it with "
+            "`shardmill build` or `dvc pull`. While it is being rebuilt, "
+            "open_partition(path, rev=…) opens a committed version."
+        )
+    files = Files(path)
+    if not isinstance(facts := files.manifest.attributes.get(_KEY), dict):
+        raise ShardmillError(
+            f"{path} is a dataset, not a partition. Give a folder of data/partitions, or split "
+            "this one with open_dataset(path).partition(…)."
+        )
+    if facts.get("version") != PARTITION_VERSION:
+        raise ShardmillError(
+            f"{path} is a partition of version {facts.get('version')!r} and this shardmill reads "
+            f"version {PARTITION_VERSION}. Upgrade shardmill."
+        )
+    files.complete()
     try:
         clients, features = facts["clients"], facts["features"]
         splits = {
-            split: Holdings(source, _Lists(files, split), clients)
+            split: Holdings(source, StoredTable([(files, split)]), clients)
             for split, source in facts["sources"].items()
         }
-        lists = {len(held.lists) for held in splits.values()}
-        listed = len(features[1]) if features else len(splits[TRAIN].lists)
-        column = files.manifest.columns[_ROWS]
+        lists = {files.manifest.rows(split) for split in splits}
+        listed = len(features[1]) if features else files.manifest.rows(TRAIN)
+        column = files.manifest.columns[ROWS]
         if lists != {1 if features else clients} or listed != clients or column.kind != "ragged":
             raise ValueError("its lists do not fit its clients")
         named = f"{ASSETS}/{_NAMES}" in files.manifest.files
-        plan = Plan(
+        plan = PartitionPlan(
             clients=listed,
             splits=splits,
             scheme=facts["scheme"],
@@ -172,7 +160,7 @@ def read(path: Path) -> Stored:
             common=Common(**facts["common"]),
             counts=files.manifest.counts,
             features=(features[0], features[1]) if features else None,
-            read_names=partial(_read_names, files) if named else None,
+            read_names=partial(files.json_asset, _NAMES) if named else None,
         )
         dataset = facts["dataset"]
         return Stored(files, plan, facts["metrics"], str(dataset["path"]), dataset["checksum"])
@@ -192,29 +180,3 @@ def verify(path: Path) -> None:
     for name in found.files.manifest.files:
         found.files.check(name)
     found.require(Files(found.dataset_folder()))
-
-
-def _open(path: Path) -> tuple[Files, Any]:
-    if not (path / MANIFEST).exists():
-        raise ShardmillError(
-            f"{path} is not a partition: it has no {MANIFEST}. Check the path, or make it with "
-            "`shardmill build` or `dvc pull`. While it is being rebuilt, "
-            "open_partition(path, rev=…) opens a committed version."
-        )
-    files = Files(path)
-    if not isinstance(facts := files.manifest.attributes.get(_KEY), dict):
-        raise ShardmillError(
-            f"{path} is a dataset, not a partition. Give a folder of data/partitions, or split "
-            "this one with open_dataset(path).partition(…)."
-        )
-    if facts.get("version") != PARTITION_VERSION:
-        raise ShardmillError(
-            f"{path} is a partition of version {facts.get('version')!r} and this shardmill reads "
-            f"version {PARTITION_VERSION}. Upgrade shardmill."
-        )
-    files.complete()
-    return files, facts
-
-
-def _read_names(files: Files) -> list[Any]:
-    return list(json.loads(files.asset(_NAMES).read_bytes()))

@@ -2,8 +2,8 @@
 
 import operator
 import os
-import posixpath
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, overload
@@ -11,29 +11,70 @@ from typing import Any, overload
 import numpy as np
 
 from shardmill.errors import OutOfRange, unknown
-from shardmill.partitioning import report, stored
-from shardmill.partitioning.apportion import NOBODY
+from shardmill.partitioning import report
+from shardmill.partitioning.apportion import NOBODY, tally
 from shardmill.partitioning.assignment import Seats
 from shardmill.partitioning.build import make_plan
 from shardmill.partitioning.data import TRAIN, Data, identity
 from shardmill.partitioning.options import Common
-from shardmill.partitioning.plan import Plan
+from shardmill.partitioning.plan import PartitionPlan
 from shardmill.partitioning.sampling import sample_clients
 from shardmill.partitioning.schemes import from_arguments
 from shardmill.partitioning.schemes.natural import held_out_rows
 from shardmill.partitioning.skew import Part, Skew, skewed_column
-from shardmill.runtime.client import Client
-from shardmill.runtime.dataset import Dataset, open_dataset
 from shardmill.runtime.split import Split
 from shardmill.store.columns import Ragged
 
 Folder = str | os.PathLike[str]
 
 
-class Partition(Sequence[Client]):
-    """A dataset's clients. It holds row numbers only, and a stored one reads them on demand."""
+@dataclass(frozen=True)
+class Client(Mapping[str, Split]):
+    """One client's splits by name. Rows keep the `index` that they have in the dataset."""
 
-    def __init__(self, dataset: Dataset, plan: Plan) -> None:
+    partition: "Partition"
+    id: int
+    """The client's number, from 0."""
+
+    def __getitem__(self, split: str) -> Split:
+        return self.partition._split(split, self.id)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.partition.plan.splits)
+
+    def __len__(self) -> int:
+        return len(self.partition.plan.splits)
+
+    def __repr__(self) -> str:
+        splits = self.partition.plan.splits.items()
+        return f"<Client {self.id}: {', '.join(f'{s} {h.sizes[self.id]:,}' for s, h in splits)}>"
+
+    @property
+    def name(self) -> Any:
+        """What the data calls this client, such as a writer or a hospital; or else its number."""
+        return self.partition.names[self.id]
+
+    @property
+    def size(self) -> int:
+        """The number of train rows."""
+        return int(self.partition.sizes[self.id])
+
+    @property
+    def weight(self) -> float:
+        """This client's share of all clients' train rows."""
+        return float(self.partition.weights[self.id])
+
+    def class_counts(self, split: str = TRAIN) -> np.ndarray:
+        """The number of rows of each of the partition's `classes`: 0 without labels."""
+        rows = self[split].rows
+        labels = self.partition._data.classes[self.partition.plan.splits[split].source]
+        return tally(labels.ids[rows], len(labels.names))
+
+
+class Partition(Sequence[Client]):
+    """A `Dataset`'s clients. It holds row numbers only, and a stored one reads them on demand."""
+
+    def __init__(self, dataset: Any, plan: PartitionPlan) -> None:
         self.dataset, self.plan = dataset, plan
         self._data = _data_of(dataset, plan.common)
         self._skewed = skewed_column(self._data)
@@ -59,9 +100,6 @@ class Partition(Sequence[Client]):
                 f"There is no client {number!r}: they are numbered 0 to {len(self) - 1}. "
                 "To find one by its name, use by_name(…) or --name."
             ) from None
-
-    def __iter__(self) -> Iterator[Client]:
-        return (Client(self, number) for number in range(len(self)))
 
     def __repr__(self) -> str:
         return f"<Partition, {self.plan.scheme}: {self.plan.summary()}>"
@@ -99,12 +137,12 @@ class Partition(Sequence[Client]):
         for name, held in self.plan.splits.items():
             if held.source == name and not held_out and not held.sizes.any():
                 continue
-            seats, whole = Seats.of(held.load()), self.dataset[held.source]
-            whole.by_index(seats.row_numbers())  # Refuses numbers that the dataset does not have.
-            owners = np.full(len(whole), len(self))
+            seats, source = Seats.of(held.load()), self.dataset[held.source]
+            source.by_index(seats.row_numbers())  # Refuses numbers that the dataset does not have.
+            owners = np.full(len(source), len(self))
             np.minimum.at(owners, seats.row_numbers(), seats.owners)
             owners[owners == len(self)] = NOBODY
-            rows = whole.subset((owners != NOBODY) | held_out.get(held.source, False))
+            rows = source.subset((owners != NOBODY) | held_out.get(held.source, False))
             pooled[name] = self._with_skew(rows, held.source, owners)
         return pooled
 
@@ -194,38 +232,12 @@ class _Splits(dict[str, Split]):
 
 
 def partition_dataset(
-    dataset: Dataset, scheme: str | Callable[..., Any], **options: Any
+    dataset: Mapping[str, Split], scheme: str | Callable[..., Any], **options: Any
 ) -> Partition:
     """The rows that the partition stage gives for these options, in memory."""
     name, common, own = from_arguments(scheme, options)
     return Partition(dataset, make_plan(_data_of(dataset, common), name, own))
 
 
-def open_partition(
-    path: Folder,
-    *,
-    repo: Folder | None = None,
-    rev: str | None = None,
-    dataset: Dataset | Folder | None = None,
-) -> Partition:
-    """Open a stored partition with the shards that it was made from, and no others.
-
-    `repo` and `rev` fetch both at one version, as in `open_dataset`. `dataset` says where the
-    shards are, if they no longer lie as they did beside the partition.
-    """
-    if repo is None and rev is None:
-        found = stored.read(Path(path).expanduser())
-    else:
-        from shardmill.workspace.versions import fetch
-
-        found = stored.read(fetch(path, repo, rev))
-        if dataset is None:
-            dataset = fetch(posixpath.normpath(Path(path, found.dataset_path)), repo, rev)
-    if not isinstance(dataset, Dataset):
-        dataset = open_dataset(found.dataset_folder() if dataset is None else dataset)
-    found.require(dataset.files)
-    return Partition(dataset, found.plan)
-
-
-def _data_of(dataset: Dataset, common: Common) -> Data:
+def _data_of(dataset: Mapping[str, Split], common: Common) -> Data:
     return Data({name: split.table for name, split in dataset.items()}, common)

@@ -1,39 +1,28 @@
 """Each client holds the same number of classes."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
 
 import numpy as np
 
 from shardmill.errors import ShardmillError
-from shardmill.partitioning import checks
 from shardmill.partitioning.apportion import NOBODY, Cells, deal, group, run_numbers, share_out
 from shardmill.partitioning.assignment import Assignment, Pools, Seats
 from shardmill.partitioning.data import Data
 from shardmill.partitioning.draws import Random, log_gamma, shuffle, shuffle_runs
-from shardmill.partitioning.options import Clients
+from shardmill.partitioning.options import Clients, Count, Order, Positive
 from shardmill.store.columns import Ragged
-
-Order = Literal["random", "sorted"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options(Clients):
     """Each client holds the same number of classes, and every class has a holder."""
 
-    classes: int
+    classes: Count
     """The number of classes on each client."""
     order: Order = "random"
     """Whether clients get their classes at random, or take turns through the ascending ids."""
-    alpha: float | None = None
+    alpha: Positive | None = None
     """Share each class among its holders by a Dirichlet draw of this concentration, not evenly."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        checks.whole("classes", self.classes)
-        checks.one_of("order", self.order, Order)
-        if self.alpha is not None:
-            checks.concentration(self.alpha)
 
 
 def assign(data: Data, options: Options, rng: Random) -> Assignment:

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from shardmill.errors import ShardmillError
-from shardmill.partitioning import checks
 from shardmill.partitioning.apportion import even_runs, group, scatter
 from shardmill.partitioning.assignment import Assignment, Seats
 from shardmill.partitioning.data import TRAIN, Data
 from shardmill.partitioning.draws import Random, shuffle_runs
-from shardmill.partitioning.options import Clients
+from shardmill.partitioning.options import Clients, Fraction
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,15 +20,8 @@ class Options(Clients):
     """The column to order by."""
     feature: int | None = None
     """Which of a row's numbers to take, where the column has several."""
-    strictness: float = 1.0
+    strictness: Fraction = 1.0
     """The weight of the standardised column against standard normal noise: 0 is IID."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        checks.of_type("column", self.column, str)
-        if self.feature is not None:
-            checks.whole("feature", self.feature, 0)
-        checks.number("strictness", self.strictness, 0, 1)
 
 
 def assign(data: Data, options: Options, rng: Random) -> Assignment:

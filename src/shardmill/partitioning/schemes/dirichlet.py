@@ -2,16 +2,17 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 
+from shardmill.base.checks import Within, whole
 from shardmill.errors import ShardmillError
-from shardmill.partitioning import checks
-from shardmill.partitioning.apportion import Cells, apportion, deal
+from shardmill.partitioning.apportion import Cells, apportion, deal, require_table_fits
 from shardmill.partitioning.assignment import Assignment, Pools, Seats
 from shardmill.partitioning.data import Data, Labels
 from shardmill.partitioning.draws import Random, from_logs, log_gamma
-from shardmill.partitioning.options import Clients
+from shardmill.partitioning.options import Clients, Positives, require_each
 from shardmill.store.columns import Ragged
 
 _CELLS_AT_ONCE = 1 << 18
@@ -21,30 +22,25 @@ _CELLS_AT_ONCE = 1 << 18
 class Options(Clients):
     """For each class, the clients' shares come from a Dirichlet distribution."""
 
-    alpha: float | list[float]
+    alpha: Positives
     """The concentration, or one for each client. The smaller, the stronger the skew."""
     balance: bool = False
     """Give no further class to a client that has reached the mean size."""
-    blocks: int | list[list[int | str]] = 1
+    blocks: Annotated[int | list[list[int | str]], Within(None)] = 1
     """Groups of classes, each of which goes only to its own equal group of clients: their number,
     to cut the classes in order, or the classes of each."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        listed = isinstance(self.alpha, list)
-        for alpha in checks.each("alpha", self.alpha, self.clients) if listed else [self.alpha]:
-            checks.concentration(alpha)
-        checks.of_type("balance", self.balance, bool)
-        if isinstance(self.blocks, list):
-            for block in checks.each("blocks", self.blocks):
-                checks.each("blocks", block)
+        if isinstance(self.alpha, list):
+            require_each("alpha", self.alpha, self.clients)
         count = len(self.blocks) if isinstance(self.blocks, list) else self.blocks
-        checks.whole("blocks", count, 1, self.clients)
+        whole("`blocks`", count, 1, self.clients)
 
 
 def assign(data: Data, options: Options, rng: Random) -> Assignment:
     labels = data.labels()
-    checks.table_fits(len(labels.present), options.clients)
+    require_table_fits(len(labels.present), options.clients)
     blocks = _blocks(labels, options.blocks)
     members = np.array_split(np.arange(options.clients), len(blocks))
     parts: list[Cells] = []

@@ -1,20 +1,16 @@
 """Each class on exactly one client."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
 from shardmill.errors import ShardmillError
-from shardmill.partitioning import checks
-from shardmill.partitioning.apportion import Cells
+from shardmill.partitioning.apportion import Cells, require_table_fits
 from shardmill.partitioning.assignment import Assignment
 from shardmill.partitioning.data import Data
 from shardmill.partitioning.draws import Random, shuffle
-from shardmill.partitioning.options import Clients
+from shardmill.partitioning.options import Clients, Fraction, Order
 from shardmill.partitioning.schemes.matrix import by_shares
-
-Order = Literal["random", "sorted"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,13 +19,8 @@ class Options(Clients):
 
     order: Order = "random"
     """Whether classes go to clients at random, or in runs of ascending ids."""
-    shared: float = 0.0
+    shared: Fraction = 0.0
     """The fraction of the classes that all clients share evenly instead; if sorted, the last."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        checks.one_of("order", self.order, Order)
-        checks.number("shared", self.shared, 0, 1)
 
 
 def assign(data: Data, options: Options, rng: Random) -> Assignment:
@@ -43,11 +34,7 @@ def assign(data: Data, options: Options, rng: Random) -> Assignment:
             f"Train has {len(own):,} classes, too few for {clients:,} clients to have one each. "
             f"Use at most {len(own):,} clients, or the scheme `classes-per-client`."
         )
-    checks.table_fits(len(shared), clients)
-    holders = Cells.join(
-        [
-            Cells(own, np.arange(len(own)) * clients // max(len(own), 1), np.ones(len(own))),
-            Cells.of(np.ones((len(shared), clients)), shared, np.arange(clients)),
-        ]
-    )
-    return by_shares(labels, holders, clients, rng)
+    require_table_fits(len(shared), clients)
+    alone = Cells(own, np.arange(len(own)) * clients // max(len(own), 1), np.ones(len(own)))
+    together = Cells.of(np.ones((len(shared), clients)), shared, np.arange(clients))
+    return by_shares(labels, Cells.join([alone, together]), clients, rng)

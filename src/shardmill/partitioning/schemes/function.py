@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from shardmill.base.checks import Checked
 from shardmill.errors import ShardmillError, suggest
-from shardmill.partitioning import checks
 from shardmill.partitioning.apportion import NOBODY
 from shardmill.partitioning.assignment import Assignment, Seats
 from shardmill.partitioning.data import TRAIN, Data
@@ -24,7 +24,7 @@ _FORMS = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class Options(Checked):
     """A function of your own, called as `function(labels, rng, **arguments)`."""
 
     file: str
@@ -33,11 +33,6 @@ class Options:
     """The name of the function in it."""
     arguments: dict[str, Any] = field(default_factory=dict)
     """Its further arguments."""
-
-    def __post_init__(self) -> None:
-        checks.of_type("file", self.file, str)
-        checks.of_type("function", self.function, str)
-        checks.of_type("arguments", self.arguments, dict)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from shardmill.base.checks import Checked
 from shardmill.errors import ShardmillError, suggest
-from shardmill.partitioning import checks
 from shardmill.partitioning.assignment import Assignment
 from shardmill.partitioning.data import TRAIN, Data
 from shardmill.partitioning.draws import Random
@@ -14,17 +14,13 @@ from shardmill.partitioning.index_files import FEATURES, HELD_OUT, read_indices
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class Options(Checked):
     """Row numbers from a file. Splits that it lacks are dealt as `test` says."""
 
     file: str
     """A JSON or `.npz` file, from the workspace's root."""
     repeats: bool = False
     """Allow a row to be listed more than once, which is otherwise an error."""
-
-    def __post_init__(self) -> None:
-        checks.of_type("file", self.file, str)
-        checks.of_type("repeats", self.repeats, bool)
 
 
 def assign(data: Data, options: Options, rng: Random) -> Assignment:

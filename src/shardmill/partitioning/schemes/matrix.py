@@ -5,19 +5,19 @@ from typing import Literal
 
 import numpy as np
 
+from shardmill.base.checks import Checked
 from shardmill.errors import ShardmillError
-from shardmill.partitioning import checks
 from shardmill.partitioning.apportion import Cells, deal, share_out
 from shardmill.partitioning.assignment import Assignment, Pools, Seats
 from shardmill.partitioning.data import Data, Labels
 from shardmill.partitioning.draws import Random
-from shardmill.partitioning.options import client_count
+from shardmill.partitioning.options import ClientCount, require_each
 
 Unit = Literal["shares", "rows"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class Options(Checked):
     """The user's own class × client table."""
 
     matrix: list[list[float]] | dict[int | str, list[float]]
@@ -25,18 +25,18 @@ class Options:
     zeros is left out."""
     unit: Unit = "shares"
     """Whether the numbers are relative shares of the class, or exact numbers of rows."""
-    clients: int | None = None
+    clients: ClientCount | None = None
     """The number of clients, as a check on the table's width."""
 
     def __post_init__(self) -> None:
-        checks.one_of("unit", self.unit, Unit)
+        super().__post_init__()
         lines = list(self.matrix.values()) if isinstance(self.matrix, dict) else self.matrix
-        clients = client_count(self.clients, "matrix", checks.each("matrix", lines)[0] or [])
+        if not lines:
+            raise ShardmillError("`matrix` is empty. Give it a line for each class.")
         for line in lines:
-            for value in checks.each("matrix", line, clients):
-                checks.number("matrix", value)
-                if self.unit == "rows" and value != int(value):
-                    raise ShardmillError(f"With `unit: rows`, {value} must be a whole number.")
+            require_each("matrix", line, self.clients or len(lines[0]))
+            if self.unit == "rows" and (odd := [value for value in line if value % 1]):
+                raise ShardmillError(f"With `unit: rows`, {odd[0]} must be a whole number.")
 
 
 def assign(data: Data, options: Options, rng: Random) -> Assignment:
@@ -68,9 +68,8 @@ def by_table(labels: Labels, table: np.ndarray, unit: Unit, rng: Random) -> Assi
 def by_shares(labels: Labels, shares: Cells, clients: int, rng: Random) -> Assignment:
     """Divide each class among the clients that have a share of it, and only among those."""
     owners = deal(labels.rows, share_out(labels.totals, shares, rng), rng)
-    return Assignment(
-        clients, Seats(owners), Pools.per_class(shares.by_class(len(labels.names))[0])
-    )
+    holders, _ = shares.by_class(len(labels.names))
+    return Assignment(clients, Seats(owners), Pools.per_class(holders))
 
 
 def _by_lines(

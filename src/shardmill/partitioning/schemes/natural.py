@@ -4,36 +4,29 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from shardmill.base.checks import Checked
 from shardmill.errors import ShardmillError
-from shardmill.partitioning import checks
 from shardmill.partitioning.apportion import NOBODY, even_runs, group
 from shardmill.partitioning.assignment import Assignment, Seats
 from shardmill.partitioning.data import TRAIN, Data
 from shardmill.partitioning.draws import Random, shuffle
+from shardmill.partitioning.options import Count
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class Options(Checked):
     """A client for each value of a column. Values with under `min_size` train rows are left out."""
 
     column: str
     """The column that says whose row it is."""
-    sample: int | None = None
+    sample: Count | None = None
     """Keep only this many values, drawn at random."""
-    clients: int | None = None
+    clients: Count | None = None
     """Group the values at random into this many clients. `min_size` then applies to the groups."""
     reshuffle: bool = False
     """Keep the clients' sizes and deal the rows at random: the IID control."""
     skip_missing: bool = False
     """Leave out rows that have no value in the column, which are otherwise an error."""
-
-    def __post_init__(self) -> None:
-        checks.of_type("column", self.column, str)
-        for name in ("sample", "clients"):
-            if getattr(self, name) is not None:
-                checks.whole(name, getattr(self, name))
-        checks.of_type("reshuffle", self.reshuffle, bool)
-        checks.of_type("skip_missing", self.skip_missing, bool)
 
 
 def assign(data: Data, options: Options, rng: Random) -> Assignment:

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from shardmill.errors import ShardmillError
-from shardmill.partitioning import checks
 from shardmill.partitioning.apportion import NOBODY, apportion, scatter
 from shardmill.partitioning.assignment import Assignment, Seats
 from shardmill.partitioning.data import Data
 from shardmill.partitioning.draws import Random, shuffle, shuffle_runs
-from shardmill.partitioning.options import Clients
+from shardmill.partitioning.options import Clients, Count
 from shardmill.store.columns import Ragged
 
 
@@ -18,16 +17,10 @@ from shardmill.store.columns import Ragged
 class Options(Clients):
     """Sort by label, cut into shards, and deal some to each client."""
 
-    shards: int = 2
+    shards: Count = 2
     """The number of shards for each client."""
-    shard_size: int | None = None
+    shard_size: Count | None = None
     """The rows in a shard. Rows in no dealt shard are left out. By default all rows are used."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        checks.whole("shards", self.shards)
-        if self.shard_size is not None:
-            checks.whole("shard_size", self.shard_size)
 
 
 def assign(data: Data, options: Options, rng: Random) -> Assignment:

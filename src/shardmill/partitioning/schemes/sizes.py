@@ -1,17 +1,17 @@
 """Rows at random, in clients of unequal size."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 
+from shardmill.base.checks import Checked, Within
 from shardmill.errors import ShardmillError
-from shardmill.partitioning import checks
 from shardmill.partitioning.apportion import NOBODY, apportion, run_numbers
 from shardmill.partitioning.assignment import Assignment, Seats
 from shardmill.partitioning.data import Data
 from shardmill.partitioning.draws import Random, from_logs, log_gamma, shuffle
-from shardmill.partitioning.options import client_count
+from shardmill.partitioning.options import ClientCount, Positive, RowCounts, client_count
 
 Law = Literal["linear", "square", "exponential", "lognormal", "power", "dirichlet"]
 
@@ -24,61 +24,46 @@ _PARAMETERS = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class Options(Checked):
     """Rows at random, in clients of unequal size. Give `shares`, `counts`, `major` or `law`."""
 
-    clients: int | None = None
+    clients: ClientCount | None = None
     """The number of clients, unless `shares` or `counts` gives it."""
     shares: list[float] | None = None
     """The relative size of each client."""
-    counts: list[int] | None = None
+    counts: RowCounts | None = None
     """The number of rows of each client. Rows beyond their sum are left out."""
-    major: int | None = None
+    major: ClientCount | None = None
     """This many clients, the first, have the share `rho` each; the others split the rest evenly."""
-    rho: float | None = None
+    rho: Annotated[float, Within(1e-12, 1)] | None = None
     """The share of each major client."""
     law: Law | None = None
     """How the size of client i = 1, 2, … goes: as i, i², exp(`rate` × i), a lognormal draw,
     i to the power of −`exponent`, or a Dirichlet draw."""
-    rate: float | None = None
+    rate: Positive | None = None
     """For `law: exponential`; 1 by default."""
-    sigma: float | None = None
+    sigma: Positive | None = None
     """For `law: lognormal`: the deviation of the sizes' logarithms; 1 by default."""
-    exponent: float | None = None
+    exponent: Positive | None = None
     """For `law: power`; 1 by default."""
-    alpha: float | None = None
+    alpha: Positive | None = None
     """For `law: dirichlet`: the concentration; 1 by default."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if sum(way is not None for way in (self.shares, self.counts, self.major, self.law)) != 1:
             raise ShardmillError("Give exactly one of `shares`, `counts`, `major` and `law`.")
-        clients = self.count
-        if self.shares is not None:
-            checks.shares("shares", self.shares)
-        for count in self.counts or []:
-            checks.whole("counts", count, 1, 2**40)
-        if self.law is not None:
-            checks.one_of("law", self.law, Law)
+        clients = client_count(self, "shares", "counts")
         for name, law in _PARAMETERS.items():
-            if (value := getattr(self, name)) is not None:
-                checks.concentration(value, name)
-                if self.law != law:
-                    raise ShardmillError(f"`{name}` belongs to `law: {law}`. Remove it.")
+            if getattr(self, name) is not None and self.law != law:
+                raise ShardmillError(f"`{name}` belongs to `law: {law}`. Remove it.")
         if (self.major is None) != (self.rho is None):
             raise ShardmillError("`major` and `rho` go together. Give both.")
-        if self.major is not None and self.rho is not None:
-            checks.whole("major", self.major, 1, max(clients - 1, 1))
-            checks.number("rho", self.rho, 1e-12, 1)
-            if self.major * self.rho >= 1 or clients == 1:
-                raise ShardmillError(
-                    f"{self.major} major clients with {self.rho:g} each leave no rows or no other "
-                    f"client. Use a `rho` below {1 / self.major:.4g} and more clients than `major`."
-                )
-
-    @property
-    def count(self) -> int:
-        name = "counts" if self.shares is None else "shares"
-        return client_count(self.clients, name, getattr(self, name))
+        if self.major and self.rho and (self.major * self.rho >= 1 or self.major >= clients):
+            raise ShardmillError(
+                f"{self.major} major clients with {self.rho:g} each leave no rows or no other "
+                f"client. Use a `rho` below {1 / self.major:.4g} and more clients than `major`."
+            )
 
 
 def assign(data: Data, options: Options, rng: Random) -> Assignment:
@@ -87,7 +72,7 @@ def assign(data: Data, options: Options, rng: Random) -> Assignment:
     else:
         sizes = apportion(data.rows, _weights(options, rng), rng)
     owners = run_numbers(np.r_[data.rows - sizes.sum(), sizes]) + NOBODY
-    return Assignment(options.count, Seats(shuffle(owners, rng)), moves=not options.counts)
+    return Assignment(len(sizes), Seats(shuffle(owners, rng)), moves=not options.counts)
 
 
 def exact_sizes(counts: list[int], data: Data) -> np.ndarray:
@@ -100,7 +85,7 @@ def exact_sizes(counts: list[int], data: Data) -> np.ndarray:
 
 
 def _weights(options: Options, rng: Random) -> np.ndarray:
-    clients = options.count
+    clients = client_count(options, "shares")
     rank = np.arange(1.0, clients + 1)
     if options.major and options.rho:
         rest = (1 - options.major * options.rho) / (clients - options.major)

@@ -4,20 +4,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from shardmill.base.checks import Checked, whole
 from shardmill.errors import ShardmillError
-from shardmill.partitioning import checks
 from shardmill.partitioning.apportion import apportion, group, run_numbers
 from shardmill.partitioning.assignment import Assignment, Seats
 from shardmill.partitioning.data import TRAIN, Data
 from shardmill.partitioning.draws import Random, shuffle
-from shardmill.partitioning.options import client_count
+from shardmill.partitioning.options import ClientCount, client_count
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class Options(Checked):
     """Every client has all rows and some of the features, or a vertical strip of each image."""
 
-    clients: int | None = None
+    clients: ClientCount | None = None
     """The number of clients, unless `features` or `shares` gives it."""
     column: str | None = None
     """The column whose last axis is divided. By default the images or the features."""
@@ -31,48 +31,27 @@ class Options:
     """The only client that has the labels and the other columns. By default all have them."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.features is not None and (self.shares is not None or self.shuffle):
             raise ShardmillError("`features` leaves nothing to `shares` or `shuffle`. Remove one.")
-        clients = self.count
-        checks.of_type("column", "" if self.column is None else self.column, str)
-        for part in self.features or []:
-            for position in checks.each("features", part):
-                checks.whole("features", position, 0)
-        if self.shares is not None:
-            checks.shares("shares", self.shares)
-        checks.of_type("shuffle", self.shuffle, bool)
-        if self.label_holder is not None:
-            checks.whole("label_holder", self.label_holder, 0, clients - 1)
-
-    @property
-    def count(self) -> int:
-        name = "features" if self.shares is None else "shares"
-        return client_count(self.clients, name, getattr(self, name))
+        clients = client_count(self, "features", "shares")
+        whole("`label_holder`", self.label_holder or 0, 0, clients - 1)
 
 
 def assign(data: Data, options: Options, rng: Random) -> Assignment:
-    name, clients = data.input_column(options.column), options.count
+    name, clients = data.input_column(options.column), client_count(options, "features", "shares")
     width = (data.train.columns[name].shape or (0,))[-1]
-    if parts := options.features:
-        if max(map(max, parts)) >= width:
-            raise ShardmillError(
-                f"Column {name!r} has {width:,} features. Use positions below that."
-            )
-    elif clients > width:
-        raise ShardmillError(
-            f"Column {name!r} has {width:,} features. Use at most as many clients."
-        )
-    else:
+    parts = options.features
+    if (max(map(max, parts)) + 1 if parts else clients) > width:
+        way = "positions below that" if parts else "at most as many clients"
+        raise ShardmillError(f"Column {name!r} has {width:,} features. Use {way}.")
+    if not parts:
         weights = np.array(options.shares) if options.shares else np.ones(clients)
         counts = apportion(width, weights, rng)
         if not counts.all():
             counts = 1 + apportion(width - clients, weights, rng)
         owners = shuffle(run_numbers(counts), rng) if options.shuffle else run_numbers(counts)
         parts = [part.tolist() for part in group(owners, clients)]
-    everyone = {
-        split: Seats(np.zeros(table.rows, np.int64)) for split, table in data.tables.items()
-    }
+    seats = {split: Seats(np.zeros(table.rows, np.int64)) for split, table in data.tables.items()}
     unused = {"features left out": width - len({position for part in parts for position in part})}
-    return Assignment(
-        clients, everyone[TRAIN], False, everyone, features=(name, parts), reasons=unused
-    )
+    return Assignment(clients, seats[TRAIN], False, seats, features=(name, parts), reasons=unused)
