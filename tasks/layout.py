@@ -1,0 +1,22 @@
+"""Where the stages' outputs lie, from a workspace's root. `dvc.yaml` says the same to DVC."""
+
+from pathlib import Path
+
+FOLDERS = {
+    "download": "data/raw",
+    "tokenize": "data/tokens",
+    "materialize": "data/shards",
+    "partition": "data/partitions",
+}
+REPORTS = "reports"
+
+
+def output(root: Path, section: str, name: str) -> Path:
+    """The folder that an entry builds."""
+    return root / FOLDERS[section] / name
+
+
+def reports(root: Path, section: str, name: str) -> list[Path]:
+    """The files that an entry writes beside its folder."""
+    kinds = ("json", "png") if section == "partition" else ()
+    return [root / REPORTS / f"{name}.{kind}" for kind in kinds]
