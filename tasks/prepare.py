@@ -45,7 +45,7 @@ def prepare(input: str | os.PathLike[str], **options: Any) -> "Dataset":
     of shardmill's release builds it anew. Processes that ask together share one build.
     If anything was dropped, cut or filled, it prints the build's summary to standard error.
     """
-    from shardmill.runtime.dataset import open_dataset
+    from shardmill.runtime.opening import open_dataset
     from shardmill.tasks.materialize import summary
 
     data = open_dataset(build(input, options))

@@ -7,9 +7,9 @@ from shardmill.errors import ShardmillError
 
 if TYPE_CHECKING:
     from shardmill.runtime.clients import Client, Partition
-    from shardmill.runtime.dataset import Dataset, open_dataset
+    from shardmill.runtime.dataset import Dataset
     from shardmill.runtime.loader import Loader
-    from shardmill.runtime.opening import open_partition
+    from shardmill.runtime.opening import open_dataset, open_partition
     from shardmill.runtime.split import Split, concat
     from shardmill.tasks.prepare import prepare
 
@@ -34,7 +34,7 @@ _HOMES = {
     "Partition": "runtime.clients",
     "Split": "runtime.split",
     "concat": "runtime.split",
-    "open_dataset": "runtime.dataset",
+    "open_dataset": "runtime.opening",
     "open_partition": "runtime.opening",
     "prepare": "tasks.prepare",
 }

@@ -1,35 +1,16 @@
 """A stored dataset: its splits, and what the manifest knows about them."""
 
-import os
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from shardmill.errors import ShardmillError, unknown
+from shardmill.runtime.clients import Partition, partition_dataset
 from shardmill.runtime.normalizing import Normalizer
 from shardmill.runtime.split import Split
 from shardmill.store.files import Files
 from shardmill.store.windows import open_table
-
-if TYPE_CHECKING:
-    from shardmill.runtime.clients import Partition
-
-
-def open_dataset(
-    path: str | os.PathLike[str],
-    repo: str | os.PathLike[str] | None = None,
-    rev: str | None = None,
-) -> "Dataset":
-    """Open a folder of shards. With `repo` or `rev`, fetch that version through DVC first."""
-    if repo is not None or rev is not None:
-        from shardmill.workspace.versions import fetch
-
-        path = fetch(path, repo, rev)
-    files = Files(Path(path).expanduser()).complete()
-    if "partition" in files.manifest.attributes:
-        raise ShardmillError(f"{path} is a partition. Open it with open_partition.")
-    return Dataset(files)
 
 
 class Dataset(Mapping[str, Split]):
@@ -105,10 +86,8 @@ class Dataset(Mapping[str, Split]):
         """What `loader(normalize=mode)` does to a column; its `revert` undoes that."""
         return Normalizer.of(self.manifest, column, mode)
 
-    def partition(self, scheme: Any, **options: Any) -> "Partition":
+    def partition(self, scheme: Any, **options: Any) -> Partition:
         """Divide the rows among clients in memory, as a `partition` entry would on disk."""
-        from shardmill.runtime.clients import partition_dataset
-
         return partition_dataset(self, scheme, **options)
 
     def _of_tokens(self, name: str) -> Any:

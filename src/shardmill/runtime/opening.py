@@ -1,11 +1,21 @@
-"""Open a stored partition together with its dataset."""
+"""Open a dataset or a partition, from a folder or at a version."""
 
 import posixpath
 from pathlib import Path
 
+from shardmill.errors import ShardmillError
 from shardmill.partitioning import stored
 from shardmill.runtime.clients import Folder, Partition
-from shardmill.runtime.dataset import Dataset, open_dataset
+from shardmill.runtime.dataset import Dataset
+from shardmill.store.files import Files
+
+
+def open_dataset(path: Folder, repo: Folder | None = None, rev: str | None = None) -> Dataset:
+    """Open a folder of shards. With `repo` or `rev`, fetch that version through DVC first."""
+    files = Files(folder := _local(path, repo, rev)).complete()
+    if "partition" in files.manifest.attributes:
+        raise ShardmillError(f"{folder} is a partition. Open it with open_partition.")
+    return Dataset(files)
 
 
 def open_partition(
@@ -20,15 +30,18 @@ def open_partition(
     `repo` and `rev` fetch both at one version, as in `open_dataset`. `dataset` says where the
     shards are, if they no longer lie as they did beside the partition.
     """
-    if repo is None and rev is None:
-        found = stored.read(Path(path).expanduser())
-    else:
-        from shardmill.workspace.versions import fetch
-
-        found = stored.read(fetch(path, repo, rev))
-        if dataset is None:
-            dataset = fetch(posixpath.normpath(Path(path, found.dataset_path)), repo, rev)
+    found = stored.read(_local(path, repo, rev))
+    if dataset is None and (repo, rev) != (None, None):
+        dataset = _local(posixpath.normpath(Path(path, found.dataset_path)), repo, rev)
     if not isinstance(dataset, Dataset):
         dataset = open_dataset(found.dataset_folder() if dataset is None else dataset)
     found.require(dataset.files)
     return Partition(dataset, found.plan)
+
+
+def _local(path: Folder, repo: Folder | None, rev: str | None) -> Path:
+    if repo is None and rev is None:
+        return Path(path).expanduser()
+    from shardmill.workspace.versions import fetch
+
+    return fetch(path, repo, rev)
