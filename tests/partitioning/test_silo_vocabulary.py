@@ -122,14 +122,14 @@ def test_the_side_files_of_an_imported_layout(tmp_path):
 
 def test_rewrite_rules(tmp_path):
     (folder := tmp_path / "in/train").mkdir(parents=True)
-    (folder / "sentences.txt").write_text("ann | she\tann\n" * 2)
-    tags = (f"KEEP|-1#-1|-1 KEEP|-1#-1|-1 DELETE|0#0|{rule}\n" for rule in (0, 1))
+    (folder / "sentences.txt").write_text("ann | she *\tann\n" * 2)
+    tags = (f"KEEP|-1#-1|-1 KEEP|-1#-1|-1 DELETE|0#0|{rule} KEEP|-1#-1|-1\n" for rule in (0, 1))
     (folder / "tags.txt").write_text("".join(tags))
     (tmp_path / "in/rules.txt").write_text("_ first\n_ second\n")
     options = {"input": "in", "reader": "rewrite", "tokenizer": "words"}
     run_entry("tokenize", tmp_path, tmp_path / "ids", **options)
     run_entry("materialize", tmp_path, tmp_path / "data/shards/small", input="ids")
     silo, data = silo_of_one_row(tmp_path)
-    line = silo["train"][0]["rule"].item() - 1
+    line = silo["train"][0]["rule"][0].item() - 1
     assert silo.attributes["rules"][line] == data.attributes["rules"][line]
     assert silo.attributes["rules"][1 - line] == f"<unused{1 - line}>"
