@@ -128,7 +128,7 @@ def test_rewrite_rules(tmp_path):
     (tmp_path / "in/rules.txt").write_text("_ first\n_ second\n")
     options = {"input": "in", "reader": "rewrite", "tokenizer": "words"}
     run_entry("tokenize", tmp_path, tmp_path / "ids", **options)
-    run_entry("materialize", tmp_path, tmp_path / "data/shards/small", input="ids")
+    run_entry("materialize", tmp_path, tmp_path / "data/shards/small", input="ids", reader="tokens")
     silo, data = silo_of_one_row(tmp_path)
     line = silo["train"][0]["rule"][0].item() - 1
     assert silo.attributes["rules"][line] == data.attributes["rules"][line]

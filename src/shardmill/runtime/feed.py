@@ -60,6 +60,7 @@ class Feed:
     def __call__(self, epoch: Epoch, ranks: Ranks, seed: int) -> Batches:
         table = self._view.table
         table.check_unchanged()
+        maps = table.pages()
         batch_bytes = self.recipe.row_bytes() * epoch.batch_rows
         size = min(max(1, CHUNK_BYTES // batch_bytes), CHUNK_BATCHES)
         count, blocks = epoch.steps.count, None
@@ -72,7 +73,7 @@ class Feed:
             return
         target, process = self._target.settled(), os.getpid()
         make = partial(self._make, epoch, seed, target, blocks)
-        batches = make(table.pages(), 0, first, wait=False).batches()
+        batches = make(maps, 0, first, wait=False).batches()
         if first == count:
             yield from batches
             return

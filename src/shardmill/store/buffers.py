@@ -5,7 +5,6 @@ Fresh memory costs a page fault for each page, which is slower than filling it.
 
 import weakref
 from collections import deque
-from contextlib import suppress
 from math import prod
 
 import numpy as np
@@ -31,7 +30,9 @@ def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     try:
         memory = idle.pop()
     except IndexError:
-        _trim(size)
+        if _idle_bytes() + size > _KEPT_BYTES:  # The idle memory is all of other sizes.
+            for others in _idle.copy().values():
+                others.clear()
         fresh = np.empty(size + _ALIGNMENT, np.uint8)
         memory = fresh[-fresh.ctypes.data % _ALIGNMENT :].data
     # Every view of this array keeps it, not the memoryview, as its base.
@@ -47,13 +48,3 @@ def _keep(idle: deque[memoryview], memory: memoryview) -> None:
 
 def _idle_bytes() -> int:
     return sum(size * len(idle) for size, idle in _idle.copy().items())
-
-
-def _trim(wanted: int) -> None:
-    """Give idle memory of other sizes back before taking more from the system."""
-    excess = _idle_bytes() + wanted - _KEPT_BYTES
-    for size, idle in _idle.copy().items():
-        with suppress(IndexError):
-            while excess > 0:
-                idle.popleft()
-                excess -= size
