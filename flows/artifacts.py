@@ -8,13 +8,13 @@ import xxhash
 from prefect.artifacts import create_image_artifact, create_table_artifact
 
 from shardmill.store.manifest import read_manifest
-from shardmill.workspace.layout import REPORTS, output
-from shardmill.workspace.repository import entry_of
+from shardmill.tasks.layout import REPORTS, output
+from shardmill.workspace.layout import entry_of
 
 
 def attach(root: Path, address: str) -> None:
     """Give the running task a dataset's row counts, or a partition's plot."""
-    section, name = entry_of(address) or ("", "")
+    section, name = entry_of(address)
     if section == "materialize":
         manifest = read_manifest(output(root, section, name))
         rows = [

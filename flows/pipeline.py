@@ -19,9 +19,9 @@ from shardmill.errors import ShardmillError
 from shardmill.flows.artifacts import attach
 from shardmill.threads import cores
 from shardmill.workspace import recovery
-from shardmill.workspace.plan import Step, exclusive, make_plan
+from shardmill.workspace.plan import Job, exclusive, make_plan
 from shardmill.workspace.processes import Group, uninterrupted
-from shardmill.workspace.publish import Publication, check_publishable
+from shardmill.workspace.publish import check_publishable
 from shardmill.workspace.publish import publish as publish_version
 from shardmill.workspace.repro import Runner
 
@@ -50,33 +50,32 @@ def pipeline(
 ) -> State[Any]:
     """Build what is stale in a shardmill workspace, and publish it if asked."""
     root = Path(workspace).absolute()
-    publication = Publication(tag, track_inputs)
     try:
         with exclusive(root) as lock:
             if publish:
-                check_publishable(root, publication)
+                check_publishable(root, tag)
             told = _build(root, lock, make_plan(root, names or (), force), scheduler)
             if publish:
-                told += f" {publish_version(root, publication)}"
+                told += f" {publish_version(root, tag, track_inputs)}"
     except (ShardmillError, OSError) as error:
         return _failed(str(error))
     _say(told)
     return Completed(message=told)
 
 
-def _build(root: Path, lock: int, steps: list[Step], scheduler: str | None) -> str:
+def _build(root: Path, lock: int, jobs: list[Job], scheduler: str | None) -> str:
     recovery.begin(root)
     group = Group("KILL", lock)
     slots = threading.Semaphore(min(max(2, cores()), _MOST_AT_ONCE))
     run = _Run(Runner(root, group, scheduler), slots)
-    due = {step.address for step in steps if step.due}
+    due = {job.address for job in jobs if job.due}
     errors: dict[str, str] = {}
     try:
         futures: dict[str, Any] = {}
-        for step in steps:
-            named: Any = stage.with_options(task_run_name=_literal(step))
-            futures[step.address] = named.submit(
-                quote(step), quote(run), wait_for=[futures[need] for need in step.needs]
+        for job in jobs:
+            named: Any = stage.with_options(task_run_name=_literal(job))
+            futures[job.address] = named.submit(
+                quote(job), quote(run), wait_for=[futures[need] for need in job.needs]
             )
         for address, future in futures.items():
             future.wait()
@@ -94,37 +93,37 @@ def _build(root: Path, lock: int, steps: list[Step], scheduler: str | None) -> s
         if undone:
             lines.append(f"Put back, to fit their last good partitions: {', '.join(undone)}.")
         raise ShardmillError("\n".join(lines))
-    return f"Built {len(run.built)} of {len(steps)} stages." if run.built else "Nothing to do."
+    return f"Built {len(run.built)} of {len(jobs)} stages." if run.built else "Nothing to do."
 
 
 # dvc.lock alone decides what is stale, and a download retries by itself: it alone knows a
 # passing fault from bad input.
 @task(cache_policy=NO_CACHE, persist_result=False, retries=0)
-def stage(step: Step, run: _Run) -> State[Any]:
+def stage(job: Job, run: _Run) -> State[Any]:
     """Bring one DVC stage up to date."""
     try:
         said = None
-        if step.due:
+        if job.due:
             with run.slots:
                 start = time.monotonic()
-                said = run.runner.run(step, get_run_logger().info)
+                said = run.runner.run(job, get_run_logger().info)
     except (ShardmillError, OSError) as error:
         return _failed(str(error))
     if said is None:
-        run.unchanged.add(step.address)
+        run.unchanged.add(job.address)
         return Completed(name="Unchanged")
-    run.built.add(step.address)
-    _say(f"{step.address} ({time.monotonic() - start:.1f} s): {said}")
+    run.built.add(job.address)
+    _say(f"{job.address} ({time.monotonic() - start:.1f} s): {said}")
     try:
-        attach(run.runner.root, step.address)
+        attach(run.runner.root, job.address)
     except httpx.HTTPError as error:  # No reason to hold up the stages that need this one.
         get_run_logger().warning(f"Prefect's server took no artifact: {error}")
     return Completed(message=said[-1000:])
 
 
-def _literal(step: Step) -> str:
+def _literal(job: Job) -> str:
     """Prefect takes a run's name as a format string."""
-    return step.address.replace("{", "{{").replace("}", "}}")
+    return job.address.replace("{", "{{").replace("}", "}}")
 
 
 def _failed(message: str) -> State[Any]:

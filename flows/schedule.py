@@ -19,11 +19,11 @@ from prefect.types.entrypoint import EntrypointType
 from pydantic import ValidationError
 
 from shardmill.base.credentials import public
+from shardmill.base.locks import locked
 from shardmill.errors import ShardmillError
 from shardmill.flows.pipeline import pipeline
 from shardmill.flows.server import connected
 from shardmill.workspace.layout import STATE
-from shardmill.workspace.processes import locked
 
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 

@@ -1,13 +1,11 @@
 """The Prefect server of a build or a schedule: the user's, or else one of our own on loopback."""
 
-import fcntl
 import os
 import socket
 import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from http.client import HTTPConnection, HTTPException
 from importlib import import_module
 from pathlib import Path
 from urllib.request import getproxies, proxy_bypass
@@ -17,11 +15,19 @@ import prefect
 from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
 
 from shardmill.base.credentials import public
+from shardmill.base.locks import locked
 from shardmill.errors import ShardmillError
 from shardmill.workspace.layout import STATE
-from shardmill.workspace.processes import PYTHON, Group, locked
+from shardmill.workspace.processes import PYTHON, Group
 
 _HOST = "127.0.0.1"
+_SERVER = (
+    "--factory",
+    "prefect.server.api.server:create_app",
+    "--log-level=error",
+    "--lifespan=on",
+    "--timeout-graceful-shutdown=5",
+)
 
 
 @contextmanager
@@ -91,18 +97,9 @@ def own_server(root: Path, port: int | None) -> Iterator[str]:
                     "PREFECT_UI_STATIC_DIRECTORY": str(settings.home / "ui"),
                     "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
                 }
+            command = [*PYTHON, "-m", "uvicorn", *_SERVER, "--host", _HOST, "--port", str(number)]
             server = group.start(
-                [
-                    *(
-                        *PYTHON,
-                        "-m",
-                        "uvicorn",
-                        "--factory",
-                        "prefect.server.api.server:create_app",
-                    ),
-                    *("--host", _HOST, "--port", str(number), "--log-level", "error"),
-                    *("--lifespan", "on", "--timeout-graceful-shutdown", "5"),
-                ],
+                command,
                 env=mode | os.environ,
                 stdout=output,
                 stderr=subprocess.STDOUT,
@@ -110,11 +107,10 @@ def own_server(root: Path, port: int | None) -> Iterator[str]:
             )
             import_module("prefect.flow_engine")  # Seconds of work, done while the server starts.
             deadline = time.monotonic() + settings.server.ephemeral.startup_timeout_seconds
-            while not _answers(number):
+            while not _answers(address):
                 if server.poll() is not None or time.monotonic() > deadline:
                     raise ShardmillError(f"Prefect's server did not start. See {log}.")
                 time.sleep(0.05)
-            fcntl.flock(lock, fcntl.LOCK_UN)  # The server has the same descriptor.
         yield address
 
 
@@ -129,9 +125,8 @@ def _free_port(port: int) -> int:
         ) from error
 
 
-def _answers(port: int) -> bool:
-    connection = HTTPConnection(_HOST, port, timeout=10)
-    with suppress(OSError, HTTPException), closing(connection):
-        connection.request("GET", "/api/health")
-        return connection.getresponse().status == 200
+def _answers(address: str) -> bool:
+    with suppress(httpx.HTTPError):
+        # `verify=False` spares each try the loading of certificates, which plain HTTP never uses.
+        return httpx.get(f"{address}/api/health", trust_env=False, verify=False).is_success
     return False

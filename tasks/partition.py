@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from shardmill.base.atomic import replace_file
 from shardmill.params.partition import Entry
 from shardmill.partitioning import stored
 from shardmill.partitioning.build import make_plan
@@ -9,7 +10,7 @@ from shardmill.partitioning.data import Data
 from shardmill.partitioning.plots import draw
 from shardmill.partitioning.report import measure
 from shardmill.store.files import Files
-from shardmill.workspace.layout import REPORTS, output, replace_file
+from shardmill.tasks.layout import REPORTS, output
 
 
 def run(entry: Entry, root: Path, out: Path) -> str:

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from filelock import FileLock
 from platformdirs import user_cache_path
 
+from shardmill.base.atomic import replace_file
+from shardmill.base.locks import locked
 from shardmill.errors import ShardmillError
 
 CACHE_VARIABLE = "SHARDMILL_CACHE"
@@ -22,8 +23,7 @@ def cache_folder() -> Path:
 def turn(target: Path) -> Iterator[None]:
     """Wait until no other process or thread is making `target`. A killed one holds no one up."""
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(target.with_name(f"{target.name}.lock")):
+        with locked(target.with_name(f"{target.name}.lock")):
             yield
     except OSError as error:
         raise ShardmillError(
@@ -43,5 +43,4 @@ def recall(note: Path) -> str | None:
 def remember(note: Path, text: str) -> None:
     """Replace a small file in one step."""
     with turn(note):
-        (aside := note.with_name(f"{note.name}.new")).write_text(text)
-        aside.replace(note)
+        replace_file(note, text.encode())

@@ -157,6 +157,21 @@ def test_credentials_reach_the_server_and_nothing_else(site, download, out, caps
     assert "SECRET" not in "".join([*said, *capsys.readouterr(), caplog.text])
 
 
+def test_each_request_gets_its_password_from_netrc(site, download, tmp_path, monkeypatch):
+    (tmp_path / "netrc").write_text("machine 127.0.0.1 login me password SECRET")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    options = site.put("a.bin", b"abc")
+    site.script = [status(302, Location=options["url"])]
+    download(**options)
+    assert [headers["Authorization"] for *_, headers in site.requests] == ["Basic bWU6U0VDUkVU"] * 2
+
+
+def test_a_server_without_tls_at_a_secure_address_is_explained(site, download):
+    url = site.put("a.bin", b"abc")["url"].replace("http", "https")
+    with pytest.raises(ShardmillError, match="no secure connection"):
+        download(url=url, refresh=True, timeout=5, retries=0)
+
+
 def test_a_token_comes_from_the_environment(site, download, monkeypatch):
     url = site.put("a.bin", b"abc")["url"] + "?$limit=5&token=$FEED_TOKEN&$SIGNED"
     with pytest.raises(ShardmillError, match="needs the environment variable FEED_TOKEN"):

@@ -4,6 +4,7 @@ import functools
 import hashlib
 import http.server
 import os
+import re
 import threading
 
 import pytest
@@ -163,7 +164,7 @@ def test_a_release_that_changes_an_output_makes_it_stale(server, workspace):
     workspace.shardmill("build")
     for name in ("shardmill.yaml", "dvc.lock"):
         text = (workspace / name).read_text()
-        (workspace / name).write_text(text.replace("materialize: 1", "materialize: 0"))
+        (workspace / name).write_text(re.sub(r"materialize: \d+", "materialize: 0", text))
     assert "another release" in workspace.shardmill("stage", "materialize", "rows", status=1)
     assert built(workspace.shardmill("build")) == {"materialize@rows"}
 

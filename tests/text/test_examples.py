@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 import shardmill
 from shardmill.catalog import CATALOG
 from shardmill.cli import app
-from shardmill.workspace.layout import output
+from shardmill.tasks.layout import output
 from support import ROOT, doc_blocks, real_data, run_entry
 
 
@@ -52,7 +52,7 @@ def test_nli_transformer(losses, build, hub):
 
 def test_the_manual(tmp_path, monkeypatch, capsys):
     (corpus := tmp_path / "corpus").mkdir()
-    shutil.copy(next((ROOT / "src/shardmill/workspace/template").rglob("reviews.csv")), corpus)
+    shutil.copy(ROOT / "samples/reviews.csv", corpus)
     speeches = "".join(f"{role},{'words ' * 50}\n" for role in ["Lear"] * 2 + ["Fool"] * 2)
     (corpus / "speeches.csv").write_text(f"role,speech\n{speeches}")
     (corpus / "snli").mkdir()

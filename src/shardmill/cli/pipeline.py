@@ -61,16 +61,16 @@ def build(
     from shardmill.workspace.plan import exclusive, make_plan
 
     _require_publish(publish, tag or track_inputs)
-    root, publication = Path.cwd(), publishing.Publication(tag, track_inputs)
+    root = Path.cwd()
     # Prefect takes seconds to start, so first see whether it has anything to run.
     with exclusive(root):
         if publish:
-            publishing.check_publishable(root, publication)
-        due = [step for step in make_plan(root, names or (), force) if step.due]
+            publishing.check_publishable(root, tag)
+        due = [job for job in make_plan(root, names or (), force) if job.due]
         if not due:
-            typer.echo(publishing.publish(root, publication) if publish else "Nothing to do.")
+            typer.echo(publishing.publish(root, tag, track_inputs) if publish else "Nothing to do.")
             return
-    typer.echo(f"Starting the flow for {', '.join(step.address for step in due)}.")
+    typer.echo(f"Starting the flow for {', '.join(job.address for job in due)}.")
 
     # The flow prints its own lines; the full log goes to Prefect's server.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
@@ -104,13 +104,13 @@ def serve(
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "WARNING")
     from shardmill.flows.schedule import parse_schedule, serve_workspace
     from shardmill.workspace.plan import exclusive, make_plan
-    from shardmill.workspace.publish import Publication, check_publishable
+    from shardmill.workspace.publish import check_publishable
 
     root, schedule = Path.cwd(), parse_schedule(cron, interval, timezone)
     with exclusive(root):  # Tell of a mistake now, not at three in the morning.
         make_plan(root, names or ())
         if publish:
-            check_publishable(root, Publication())
+            check_publishable(root)
     options = {"scheduler": scheduler, "publish": publish, "track_inputs": track_inputs}
     serve_workspace(root, schedule, port, {"names": names, **options})
 

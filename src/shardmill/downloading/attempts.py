@@ -1,23 +1,20 @@
-"""Try a file's addresses in turn, and again after passing faults.
+"""Try a file's addresses in turn, and again after passing faults."""
 
-Messages give an address without its password and query. They never quote `requests`, which would
-give both.
-"""
-
+import netrc
 import os
 import re
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.client import responses
+from pathlib import Path
 from typing import TypeVar
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
-import requests
-import urllib3
+import httpx
 
-from shardmill.base.credentials import VARIABLE
+from shardmill.base.credentials import VARIABLE, public
 from shardmill.catalog.entry import Remote
 from shardmill.errors import ShardmillError
 from shardmill.params.download import Limits
@@ -33,12 +30,6 @@ class Failure(Exception):
     def __init__(self, reason: str, passing: bool = False, wait: int = 0) -> None:
         super().__init__(reason)
         self.passing, self.wait = passing, wait
-
-
-def public(url: str) -> str:
-    """The address without the parts that can hold credentials."""
-    parts = urlsplit(url)
-    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
 
 def first_success(remote: Remote, limits: Limits, attempt: Callable[[str], Result]) -> Result:
@@ -67,13 +58,19 @@ def first_success(remote: Remote, limits: Limits, attempt: Callable[[str], Resul
 @contextmanager
 def request(
     method: str, url: str, limits: Limits, headers: dict[str, str] | None = None
-) -> Iterator[requests.Response]:
-    """A successful response, with its body unread. Faults in reading it become a `Failure` too."""
+) -> Iterator[httpx.Response]:
+    """A successful response, with its body unread. Faults in reading it become a `Failure` too.
+
+    A `Failure` never quotes httpx, which could give the address's password and query.
+    """
     headers = {"Accept-Encoding": "identity", "User-Agent": "shardmill", **(headers or {})}
     try:
-        with requests.request(
-            method, _filled(url), headers=headers, stream=True, timeout=limits.timeout
-        ) as response:
+        with (
+            httpx.Client(
+                follow_redirects=True, timeout=limits.timeout, event_hooks={"request": [_sign_in]}
+            ) as client,
+            client.stream(method, _filled(url), headers=headers) as response,
+        ):
             status = response.status_code
             if status != 200 and not (status == 206 and "Range" in headers):
                 raise Failure(
@@ -82,18 +79,26 @@ def request(
                     wait=whole_number(response, "Retry-After") or 0,
                 )
             yield response
-    except requests.exceptions.SSLError:
-        raise Failure(
-            "no secure connection could be made. For a private authority, set REQUESTS_CA_BUNDLE."
-        ) from None
-    except (requests.Timeout, urllib3.exceptions.TimeoutError):
+    except httpx.TimeoutException:
         raise Failure(f"no answer came in {limits.timeout:g} s.", passing=True) from None
-    except requests.ConnectionError:
+    except (httpx.ConnectError, httpx.ProxyError) as error:
+        if "[SSL" in str(error):
+            raise Failure(
+                "no secure connection could be made. For a private authority, set SSL_CERT_FILE."
+            ) from None
         raise Failure("the server cannot be reached.", passing=True) from None
-    except urllib3.exceptions.HTTPError:
+    except (httpx.NetworkError, httpx.RemoteProtocolError, httpx.DecodingError):
         raise Failure("the file was cut off.", passing=True) from None
-    except (requests.RequestException, ValueError) as error:
+    except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
         raise Failure(f"the request failed ({type(error).__name__}).") from None
+
+
+def _sign_in(request: httpx.Request) -> None:
+    """Give each host its password from `~/.netrc`. httpx would ask only for the first host's."""
+    with suppress(OSError, netrc.NetrcParseError):
+        file = Path(os.environ.get("NETRC", "~/.netrc")).expanduser()
+        if found := netrc.netrc(file).authenticators(request.url.host):
+            next(httpx.BasicAuth(found[0], found[2]).auth_flow(request))
 
 
 def _filled(url: str) -> str:
@@ -109,6 +114,6 @@ def _filled(url: str) -> str:
     return address + VARIABLE.sub(value, mark + query)
 
 
-def whole_number(response: requests.Response, header: str) -> int | None:
+def whole_number(response: httpx.Response, header: str) -> int | None:
     value = response.headers.get(header, "")
     return int(value) if value.isdecimal() and len(value) < 20 else None

@@ -1,15 +1,16 @@
 """Download one file, and tell later whether the server still has the same one."""
 
 import hashlib
-import sys
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from pathlib import Path
 
-from requests import Response
-from tqdm import tqdm
+from httpx import Response
+from rich.console import Console
+from rich.progress import DownloadColumn, Progress, TextColumn, TimeRemainingColumn
 
 from shardmill.catalog.entry import Remote
 from shardmill.downloading.attempts import Failure, first_success, request, whole_number
@@ -108,17 +109,20 @@ def _body(response: Response, name: str, have: int, limits: Limits) -> Iterator[
     if total and total > limits.max_size:
         raise too_large
     # Some servers describe a .gz file as its contents, compressed for the journey.
-    decode = not name.lower().endswith("gz")
-    # A log gets a line now and then, a terminal a moving bar.
-    pause = 0.1 if sys.stderr.isatty() else 10
-    with tqdm(
-        desc=name, total=total, initial=have, unit="B", unit_scale=True, mininterval=pause
-    ) as bar:
-        for chunk in response.raw.stream(_CHUNK, decode_content=decode):
+    chunks = response.iter_raw() if name.lower().endswith("gz") else response.iter_bytes()
+    title = TextColumn("{task.description}: {task.percentage:.0f}%", markup=False)
+    console, logged = Console(stderr=True), time.monotonic()
+    with Progress(title, DownloadColumn(), TimeRemainingColumn(), console=console) as progress:
+        task = progress.add_task(name, total=total, completed=have)
+        for chunk in chunks:
             have += len(chunk)
             if have > limits.max_size:
                 raise too_large
-            bar.update(len(chunk))
+            progress.update(task, completed=have)
+            # A log gets a line now and then, where a terminal has a moving one.
+            if not console.is_terminal and time.monotonic() > logged + 10:
+                console.print(progress)
+                logged = time.monotonic()
             yield chunk
 
 

@@ -1,12 +1,12 @@
 """Write a folder aside and move it into place only when it is whole."""
 
-import fcntl
 import os
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
+from shardmill.base.locks import locked
 from shardmill.errors import ShardmillError
 
 _checks: dict[Path, Callable[[Path], None]] = {}
@@ -25,7 +25,7 @@ def staged(target: Path) -> Iterator[Path]:
     """
     staging = staging_folder(target)
     try:
-        with _locked(staging):
+        with locked(staging, folder=True):
             try:
                 for leftover in staging.iterdir():
                     shutil.rmtree(leftover)
@@ -56,21 +56,3 @@ def before_replacing(target: Path, check: Callable[[Path], None]) -> Iterator[No
         yield
     finally:
         del _checks[target]
-
-
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    while True:
-        folder.mkdir(parents=True, exist_ok=True)
-        with suppress(FileNotFoundError):
-            descriptor = os.open(folder, os.O_RDONLY)
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-            # The writer that we waited for has removed the folder that we locked.
-            with suppress(FileNotFoundError):
-                if os.path.samestat(os.fstat(descriptor), folder.stat()):
-                    break
-            os.close(descriptor)
-    try:
-        yield
-    finally:
-        os.close(descriptor)

@@ -13,8 +13,8 @@ from typing import Any
 
 from dvc.api import DVCFileSystem
 from dvc.config_schema import RelPath
-from filelock import FileLock
 
+from shardmill.base.locks import locked
 from shardmill.errors import ShardmillError, suggest
 
 _TRANSFERS = 8
@@ -25,7 +25,7 @@ def copy(repo: str, commit: str, path: str, home: str) -> None:
     """Make `home/commit/path`, downloading only files that no other version has brought."""
     objects = Path(home, "objects")
     # This process outlives a killed caller, whose lock then no longer keeps the next one out.
-    with FileLock(Path(home, "copying.lock")), tempfile.TemporaryDirectory() as scratch:
+    with locked(Path(home, "copying.lock")), tempfile.TemporaryDirectory() as scratch:
         # DVC would leave a clone and its index behind for every call.
         tempfile.tempdir = os.environ["DVC_SITE_CACHE_DIR"] = scratch
         remote = DVCFileSystem(repo, rev=commit, subrepos=True)

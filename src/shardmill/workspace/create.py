@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
-from shardmill.workspace.git import git, holds
-from shardmill.workspace.layout import PARAMS, REVISIONS, TEMPLATE, replace_file
+from shardmill.base.atomic import replace_file
+from shardmill.workspace.git import git, holds, ignores
+from shardmill.workspace.layout import PARAMS, REVISIONS, TEMPLATE
 
 _SAMPLES = "samples"
 
@@ -11,9 +12,11 @@ _SAMPLES = "samples"
 def template_files() -> dict[str, Path]:
     """The template's files by their place in a workspace."""
     # Under their real names, git, DVC and setuptools would act on dvc.yaml and the hidden files.
+    # In a checkout, those that the repository's own workspace has too are links to its files.
+    files = [*TEMPLATE.rglob("*"), *(TEMPLATE / _SAMPLES).rglob("*")]
     return {
         file.relative_to(TEMPLATE).as_posix().replace("dot-", ".").removesuffix(".in"): file
-        for file in sorted(TEMPLATE.rglob("*"))
+        for file in sorted(files)
         if file.is_file()
     }
 
@@ -47,14 +50,14 @@ def _in_git(root: Path) -> bool:
     """Whether a repository here or further up can hold the workspace."""
     if (root / ".git").is_file() or (root / ".git/objects").is_dir():
         return True
-    return holds(root, "rev-parse", "--git-dir") and not holds(root, "check-ignore", "dvc.yaml")
+    return holds(root, "rev-parse", "--git-dir") and not ignores(root, "dvc.yaml")
 
 
 def _dvc_config() -> str:
     """The workspace's settings, less those that the user has chosen for all repositories."""
-    from dvc.config import Config
+    from shardmill.workspace.dvc.repository import users_settings
 
-    chosen = Config(validate=False)
+    chosen = users_settings()
     # DVC links outputs into its cache, and so stores them once, only if `hardlink` comes first.
     settings = {
         "core": {"analytics": "false", "check_update": "false"},

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import psutil
 
+from shardmill.base.atomic import replace_file
 from shardmill.errors import ShardmillError
-from shardmill.workspace.layout import STATE, replace_file
+from shardmill.workspace.layout import STATE
 
 _COMMITTING = f"{STATE}/committing"
 _PATIENCE = 60
@@ -27,6 +28,19 @@ def git(root: Path, *arguments: str) -> str:
 def holds(root: Path, *arguments: str) -> bool:
     """Whether a git command succeeds."""
     return _run(root, arguments).returncode == 0
+
+
+def paths(files: list[str]) -> list[str]:
+    """The arguments that name these files, and no pattern."""
+    return ["--", *(f":(literal){file}" for file in files)]
+
+
+def has_changes(root: Path, files: list[str]) -> bool:
+    return bool(git(root, "status", "--porcelain", "--untracked-files=all", *paths(files)))
+
+
+def ignores(root: Path, file: str) -> bool:
+    return holds(root, "check-ignore", "--", file)
 
 
 @contextmanager

@@ -4,11 +4,12 @@ import json
 from pathlib import Path
 from typing import Any
 
-from shardmill import params
 from shardmill.errors import ShardmillError
 from shardmill.store.manifest import ASSETS, MANIFEST
-from shardmill.workspace.layout import FOLDERS, PARAMS
-from shardmill.workspace.repository import read_at
+from shardmill.tasks.layout import FOLDERS
+from shardmill.workspace.dvc.remote import read_at
+from shardmill.workspace.inputs import entries
+from shardmill.workspace.layout import PARAMS
 
 _VOCABULARY = f"{ASSETS}/tokenizer/tokenizer.json"
 
@@ -18,7 +19,7 @@ def check_ids(root: Path, tag: str) -> list[str]:
 
     A model outlives the version that it was trained on, and its outputs are class ids.
     """
-    sections = params.sections(root / PARAMS, params.read(root / PARAMS))
+    sections = entries(root)
     notes = []
     for name, entry in sections["materialize"].items():
         place = f"{FOLDERS['materialize']}/{name}/{MANIFEST}"

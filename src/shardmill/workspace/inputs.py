@@ -1,20 +1,41 @@
 """What a stage reads, and whether DVC can tell when it changes."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from shardmill import params
-from shardmill.errors import ShardmillError, suggest
-from shardmill.workspace.layout import FOLDERS, PARAMS
+from shardmill.errors import ShardmillError, suggest, unknown
+from shardmill.params.parsing import Place
+from shardmill.tasks.layout import FOLDERS
+from shardmill.workspace.layout import PARAMS
 
 
-def input_of(section: str, raw: Mapping[str, Any]) -> str | None:
+def entries(root: Path) -> dict[str, dict[str, Any]]:
+    """The entries of `params.yaml` by section and name, as they are written."""
+    return params.sections(root / PARAMS, params.read(root / PARAMS))
+
+
+def load_entry(root: Path, section: str, name: str) -> Any:
+    """One checked entry of `params.yaml`."""
+    document = params.read(root / PARAMS)
+    sections = params.sections(root / PARAMS, document)
+    if section not in sections:
+        raise unknown("section", section, sections)
+    if name not in sections[section]:
+        raise unknown(f"{section} entry", name, sections[section])
+    place = Place(root / PARAMS, document, (section, name))
+    return params.parse_entry(section, sections[section][name], place)
+
+
+def input_of(section: str, raw: Any) -> str | None:
     """The path that an entry depends on, as `dvc.yaml` derives it."""
+    if section == "download" or not isinstance(raw, dict):
+        return None
     if section == "partition":
         return f"{FOLDERS['materialize']}/{raw.get('dataset')}"
-    return None if section == "download" else str(raw.get("input"))
+    return str(raw.get("input"))
 
 
 def unfit(root: Path, path: str) -> str | None:
@@ -28,45 +49,52 @@ def unfit(root: Path, path: str) -> str | None:
     return None
 
 
-def check_input(root: Path, path: str) -> None:
-    """Raise unless the input exists and DVC can see all of it."""
+def problem(root: Path, path: str) -> str | None:
+    """Why an input cannot be read now, or DVC could not see all of it."""
     target = root / path
-    if problem := unfit(root, path):
-        raise ShardmillError(problem)
+    if reason := unfit(root, path):
+        return reason
     if not target.exists():
         beside = [other.name for other in target.parent.glob("[!.]*")]
         hint = f" {suggest(target.name, beside)}" if beside else ""
-        raise ShardmillError(f"The input {path} does not exist in {root}.{hint}")
+        return f"The input {path} does not exist in {root}.{hint}"
     for entry in _below(target):
         if entry.is_symlink() and entry.is_dir():
-            raise ShardmillError(
+            return (
                 f"{entry.path} is a link to a folder, and DVC would miss changes below it. Give "
                 "the real folder as `input`, move it here, or link its files one by one (cp -rs)."
             )
+    return None
 
 
-def snapshot(root: Path, section: str, name: str) -> object:
-    """A value that differs once the entry, or any file of its input, has been edited."""
-    raw = params.sections(root / PARAMS, params.read(root / PARAMS))[section].get(name)
-    path = input_of(section, raw) if isinstance(raw, dict) else None
-    if path is None:
-        return raw
-    below = (entry.path for entry in _below(root / path) if not entry.is_dir())
-    files = below if (root / path).is_dir() else [root / path]
-    return raw, {file: _stamp(file) for file in files}
+def watch(root: Path, section: str, name: str) -> Callable[[], None]:
+    """A check that raises once the entry, or a file of its input, has been edited.
+
+    DVC would record the edit as what the stage had read.
+    """
+
+    def snapshot() -> object:
+        raw = entries(root).get(section, {}).get(name)
+        if (path := input_of(section, raw)) is None:
+            return raw
+        below = (Path(entry.path) for entry in _below(root / path) if not entry.is_dir())
+        files = below if (root / path).is_dir() else [root / path]
+        return raw, {file: _stamp(file) for file in files}
+
+    def check() -> None:
+        if snapshot() != before:
+            raise ShardmillError(
+                f"The entry {section}.{name} or its input was edited while the stage ran, so the "
+                "result was discarded. Build again."
+            )
+
+    before = snapshot()
+    return check
 
 
-def edited(section: str, name: str) -> ShardmillError:
-    """The error for a stage whose snapshot changed: DVC would record what it had not read."""
-    return ShardmillError(
-        f"The entry {section}.{name} or its input was edited while the stage ran, so the result "
-        "was discarded. Build again."
-    )
-
-
-def _stamp(file: str | Path) -> tuple[int, int, int] | None:
+def _stamp(file: Path) -> tuple[int, int, int] | None:
     try:
-        status = Path(file).stat()
+        status = file.stat()
     except FileNotFoundError:
         return None
     return status.st_ino, status.st_size, status.st_mtime_ns
@@ -76,8 +104,8 @@ def _below(path: Path) -> Iterator[os.DirEntry[str]]:
     """Everything below a folder, but for the hidden names that readers pass over."""
     folders = [str(path)] if path.is_dir() else []
     while folders:
-        with os.scandir(folders.pop()) as entries:
-            for entry in entries:
+        with os.scandir(folders.pop()) as found:
+            for entry in found:
                 if not entry.name.startswith("."):
                     yield entry
                     if entry.is_dir(follow_symlinks=False):

@@ -17,8 +17,10 @@ from pathlib import Path
 
 import xxhash
 
+from shardmill.base.atomic import replace_file
 from shardmill.errors import ShardmillError
-from shardmill.workspace.layout import FOLDERS, STATE, replace_file
+from shardmill.tasks.layout import FOLDERS
+from shardmill.workspace.layout import STATE
 
 # DVC's half-made copies, and what macOS leaves in a folder that was looked at.
 _LITTER = re.compile(r".*\.[\w-]{22}\.tmp|\.DS_Store")

@@ -1,44 +1,39 @@
 """Ask DVC what a build has to do."""
 
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from shardmill import params
+from shardmill.base.locks import locked
 from shardmill.errors import ShardmillError, unknown
 from shardmill.params.parsing import Place
+from shardmill.tasks import download
+from shardmill.tasks.layout import FOLDERS, output
 from shardmill.workspace import inputs, recovery
 from shardmill.workspace.create import complete
+from shardmill.workspace.dvc import repository
+from shardmill.workspace.dvc.repository import opened, ordered_stages
 from shardmill.workspace.git import recover_commit
-from shardmill.workspace.layout import FOLDERS, PARAMS, STATE, output
-from shardmill.workspace.processes import locked
-from shardmill.workspace.repository import (
-    clear_to_remove,
-    entry_of,
-    opened,
-    ordered_stages,
-    removed_outputs,
-)
-from shardmill.workspace.stage import load_entry
+from shardmill.workspace.layout import PARAMS, STATE, entry_of
 
 
-@dataclass(frozen=True)
-class Step:
-    """One DVC stage."""
+@dataclass
+class Job:
+    """What a build does about one DVC stage."""
 
     address: str
-    needs: tuple[str, ...]
+    needs: list[str]
     due: bool
     """It is stale, or something upstream is. DVC decides again when its turn comes."""
-    force: bool = False
-    source: str | None = None
+    force: bool
+    source: str | None
     """The path that it stands for, if it is an input under `dvc add`."""
-    problem: str | None = None
+    problem: str | None
     """Why it cannot run."""
-    outputs: tuple[Path, ...] = ()
+    outputs: list[Path]
     """What running it removes."""
 
 
@@ -53,38 +48,45 @@ def exclusive(root: Path) -> Iterator[int]:
         yield lock
 
 
-def make_plan(root: Path, names: Sequence[str] = (), force: bool = False) -> list[Step]:
+def make_plan(root: Path, names: Sequence[str] = (), force: bool = False) -> list[Job]:
     """The named entries, or all, and what they need, each after its needs; none if none is due.
 
     `params.yaml` is checked in full unless nothing is due: then a build has checked it already.
     """
-    sections = params.sections(root / PARAMS, params.read(root / PARAMS))
+    sections = inputs.entries(root)
+    refreshed = [
+        name
+        for name, raw in sections["download"].items()
+        if isinstance(raw, dict) and raw.get("refresh")
+    ]
     try:
         with opened(root) as repo:
             _require_stages(repo, root, sections)
-            if not names and not force and _settled(repo, root, sections):
+            if not (names or force or refreshed) and _settled(repo, root, sections):
                 return []
-            steps = _steps(repo, root, sections, names, force)
+            jobs = _jobs(repo, root, sections, names, force)
     except Exception:
-        validate(root)  # What DVC says of a faulty entry is no help.
+        _validate(root)  # What DVC says of a faulty entry is no help.
         raise
     due: set[str] = set()
-    for number, step in enumerate(steps):
-        step = _probed(step, root, sections)
-        if step.due or due.intersection(step.needs):
-            due.add(step.address)
-        steps[number] = replace(step, due=step.address in due)
+    for job in jobs:
+        section, name = entry_of(job.address)
+        if section == "download" and name in refreshed:
+            _probe(job, root, name)
+        if job.due or due.intersection(job.needs):
+            job.due = True
+            due.add(job.address)
     if not due:
         return []
-    validate(root)
+    _validate(root)
     with opened(root) as repo:
         for stage in repo.index.stages:
             if stage.addressing in due:
-                clear_to_remove(root, stage)
-    return steps
+                repository.clear_to_remove(root, stage)
+    return jobs
 
 
-def validate(root: Path) -> None:
+def _validate(root: Path) -> None:
     """Check every entry and the place of its input, and that each partition names a dataset."""
     path = root / PARAMS
     params.load(path)
@@ -117,98 +119,72 @@ def _require_stages(repo: Any, root: Path, sections: Any) -> None:
 
 
 def _settled(repo: Any, root: Path, sections: Any) -> bool:
-    """Whether nothing can be due. This needs no graph, which takes as long as all the rest."""
-    return not any(map(_refreshes, sections["download"].values())) and not any(
-        _problem(repo, root, stage, sections) or stage.status() for stage in repo.index.stages
-    )
+    """Whether no stage is stale. This needs no graph, which takes as long as all the rest."""
+    return not any(_problem(root, stage, sections) or stage.status() for stage in repo.index.stages)
 
 
-def _steps(repo: Any, root: Path, sections: Any, names: Sequence[str], force: bool) -> list[Step]:
+def _jobs(repo: Any, root: Path, sections: Any, names: Sequence[str], force: bool) -> list[Job]:
     everything = ordered_stages(repo)
     known = {stage.addressing: stage for stage in everything}
     targets = [stage for name in names for stage in _named(name, known)]
-    steps = []
+    jobs = []
     for stage, needs in (ordered_stages(repo, targets) if names else everything).items():
-        ours = entry_of(stage.addressing)
-        problem = None if needs else _problem(repo, root, stage, sections)
-        status = [] if problem else stage.status().get(stage.addressing, [])
+        section, _ = entry_of(stage.addressing)
+        problem = None if needs else _problem(root, stage, sections)
+        changes = set() if problem else repository.changes(stage)
         forced = force and bool(stage.cmd) and (not names or stage in targets)
-        if ours and (forced or any("changed outs" in change for change in status)):
-            recovery.evict_damaged(stage)
+        if section and (forced or repository.OUTPUTS in changes):
+            repository.evict_damaged(stage)
         # DVC's run cache does not serve an output marked `persist`.
-        if ours and ours[0] == "download" and _only_outputs(status) and not forced:
-            recovery.restore(root, stage)
-            status = stage.status().get(stage.addressing, [])
+        if section == "download" and changes == {repository.OUTPUTS} and not forced:
+            repository.restore(root, stage)
+            changes = repository.changes(stage)
         added = stage.is_data_source and not stage.is_import
-        steps.append(
-            Step(
+        jobs.append(
+            Job(
                 address=stage.addressing,
-                needs=tuple(need.addressing for need in needs),
-                due=bool(problem or status or forced),
+                needs=[need.addressing for need in needs],
+                due=bool(problem or changes or forced),
                 force=forced,
                 source=stage.outs[0].fs_path if added else None,
                 problem=problem,
-                outputs=tuple(Path(out.fs_path) for out in removed_outputs(stage)),
+                outputs=list(repository.removed_outputs(stage)),
             )
         )
-    return steps
-
-
-def _only_outputs(status: list[Any]) -> bool:
-    return len(status) == 1 and "changed outs" in status[0]
+    return jobs
 
 
 def _named(name: str, known: dict[str, Any]) -> list[Any]:
     """The stages that a name means: one by its address, or all the entries of that name."""
-    short = {address: (entry_of(address) or (None, address))[1] for address in known}
+    short = {address: entry_of(address)[1] for address in known}
     if found := [known[address] for address in known if name in (address, short[address])]:
         return found
     raise unknown("entry", name, known if "@" in name else short.values())
 
 
-def _problem(repo: Any, root: Path, stage: Any, sections: Any) -> str | None:
+def _problem(root: Path, stage: Any, sections: Any) -> str | None:
     """What is wrong with a local input. DVC may find such a stage up to date."""
-    section, name = entry_of(stage.addressing) or ("", "")
-    raw = sections[section].get(name) if section else None
-    path = inputs.input_of(section, raw) if isinstance(raw, dict) else None
+    section, name = entry_of(stage.addressing)
+    path = inputs.input_of(section, sections.get(section, {}).get(name))
     if path is None or stage.frozen:
         return None
-    try:
-        inputs.check_input(root, path)
-    except ShardmillError as error:
-        return str(error)
-    return _ignored(repo, root, root / path)
-
-
-def _ignored(repo: Any, root: Path, folder: Path) -> str | None:
-    """Readers do not know `.dvcignore`, so what it hides could change unnoticed."""
-    for parent, folders, files in os.walk(folder):
-        folders[:] = [name for name in folders if not name.startswith(".")]
-        visible = {*folders, *(name for name in files if not name.startswith("."))}
-        seen_folders, seen_files = repo.dvcignore(parent, list(folders), files)
-        if hidden := visible - {*seen_folders, *seen_files}:
-            return (
-                f"DVC ignores {os.path.relpath(Path(parent, min(hidden)), root)} and would miss "
-                "a change to it. Take it out of .dvcignore, or out of the input."
-            )
+    if problem := inputs.problem(root, path):
+        return problem
+    # Readers do not know `.dvcignore`, so what it hides could change unnoticed.
+    if hidden := repository.first_ignored(stage.repo, root / path):
+        return (
+            f"DVC ignores {hidden} and would miss a change to it. Take it out of .dvcignore, or "
+            "out of the input."
+        )
     return None
 
 
-def _probed(step: Step, root: Path, sections: Any) -> Step:
-    """`step`, forced if it is a download whose server has a newer file."""
-    section, name = entry_of(step.address) or ("", "")
-    if section != "download" or not _refreshes(sections[section].get(name)):
-        return step
-    from shardmill.tasks.download import changed
-
-    entry, _ = load_entry(root, section, name)
+def _probe(job: Job, root: Path, name: str) -> None:
+    """Force a download whose server has a newer file."""
+    entry = inputs.load_entry(root, "download", name)
     try:
         # A stale one is forced too, or DVC's run cache could answer with an old copy.
-        force = entry.refresh and (step.due or changed(entry, output(root, section, name)))
+        if entry.refresh and (job.due or download.changed(entry, output(root, "download", name))):
+            job.due = job.force = True
     except ShardmillError as error:
-        return replace(step, due=True, problem=str(error))
-    return replace(step, due=True, force=True) if force else step
-
-
-def _refreshes(raw: Any) -> bool:
-    return isinstance(raw, dict) and bool(raw.get("refresh"))
+        job.due, job.problem = True, str(error)

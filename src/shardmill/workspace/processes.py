@@ -1,6 +1,5 @@
-"""Locks and child processes that end with their owner, however it ends."""
+"""Child processes that end with their owner, however it ends."""
 
-import fcntl
 import os
 import signal
 import subprocess
@@ -8,28 +7,12 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
 from typing import Any
 
 from shardmill.errors import ShardmillError
 
 PYTHON = (sys.executable, "-P")
 """This Python, without the workspace's own files on its import path."""
-
-
-@contextmanager
-def locked(path: Path, busy: str, wait: bool = True) -> Iterator[int]:
-    """Hold a lock, and give its descriptor. If it is taken, say `busy` and wait, or raise it."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("a") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            if not wait:
-                raise ShardmillError(busy) from None
-            print(busy, file=sys.stderr, flush=True)
-            fcntl.flock(file, fcntl.LOCK_EX)
-        yield file.fileno()
 
 
 @contextmanager

@@ -5,40 +5,26 @@ import shutil
 from contextlib import ExitStack, redirect_stderr
 from importlib import import_module
 from pathlib import Path
-from typing import Any
 
 from shardmill import params
-from shardmill.errors import ShardmillError, unknown
-from shardmill.params.parsing import Place
+from shardmill.errors import ShardmillError
 from shardmill.store.staging import before_replacing
+from shardmill.tasks.layout import output, reports
 from shardmill.workspace import inputs, outputs
-from shardmill.workspace.layout import LOCK, PARAMS, REVISIONS, TEMPLATE, output, reports
+from shardmill.workspace.layout import LOCK, REVISIONS, TEMPLATE
 
 TERMINAL_VARIABLE = "SHARDMILL_TERMINAL"
 """Where a download draws its progress bar, while the flow reads the stage's output."""
 
 
-def load_entry(root: Path, section: str, name: str) -> tuple[Any, str | None]:
-    """One checked entry of `params.yaml`, and the path that it reads."""
-    path = root / PARAMS
-    document = params.read(path)
-    sections = params.sections(path, document)
-    if section not in sections:
-        raise unknown("section", section, sections)
-    if name not in sections[section]:
-        raise unknown(f"{section} entry", name, sections[section])
-    raw = sections[section][name]
-    entry = params.parse_entry(section, raw, Place(path, document, (section, name)))
-    return entry, inputs.input_of(section, raw)
-
-
 def run_stage(root: Path, section: str, name: str) -> str:
     """Build one entry whether or not it is stale, and say what was built."""
-    before = inputs.snapshot(root, section, name) if section in params.SECTIONS else None
-    entry, source = load_entry(root, section, name)
+    unedited = inputs.watch(root, section, name)
+    entry = inputs.load_entry(root, section, name)
     _check_revision(root, section)
-    if source:
-        inputs.check_input(root, source)
+    source = inputs.input_of(section, inputs.entries(root)[section][name])
+    if source and (problem := inputs.problem(root, source)):
+        raise ShardmillError(problem)
     out = output(root, section, name)
     beside = reports(root, section, name)
     _make_way(root, f"{section}@{name}", [out, *beside])
@@ -53,16 +39,18 @@ def run_stage(root: Path, section: str, name: str) -> str:
         if section == "download" and (terminal := os.environ.get(TERMINAL_VARIABLE)):
             stack.enter_context(redirect_stderr(stack.enter_context(Path(terminal).open("w"))))
         summary: str = import_module(f"shardmill.tasks.{section}").run(entry, root, out)
-    if inputs.snapshot(root, section, name) != before:
+    try:
+        unedited()
+    except ShardmillError:
         shutil.rmtree(out)
-        raise inputs.edited(section, name)
+        raise
     return summary
 
 
 def _make_way(root: Path, address: str, outs: list[Path]) -> None:
     has_built = (root / LOCK).exists() or (root / ".dvc/cache").exists()
     if has_built and any(outputs.unnoted(root, out) for out in outs):
-        from shardmill.workspace.repository import clear_to_remove, opened
+        from shardmill.workspace.dvc.repository import clear_to_remove, opened
 
         with opened(root) as repo:
             clear_to_remove(root, repo.stage.get_target(address))

@@ -130,7 +130,7 @@ def _git(*arguments: str, timeout: float | None = None) -> str:
 def _copy(repo: str, commit: str, inside: str, home: Path, rev: str | None) -> None:
     job = {"repo": repo, "commit": commit, "path": inside, "home": str(home)}
     # -P: a `dvc.py` or `json.py` in the user's folder must not stand in for the library.
-    done = _run([sys.executable, "-P", "-m", "shardmill.workspace.copying"], json.dumps(job))
+    done = _run([sys.executable, "-P", "-m", f"{__package__}.copying"], json.dumps(job))
     if done.returncode:
         reason = done.stdout.strip() or done.stderr.strip()[-500:] or "the process was killed."
         raise ShardmillError(
