@@ -191,6 +191,8 @@ def _decode(root: str, decoder: Decoder, rows: list[Row]) -> Decoded:
 
 def _texts(names: tuple[str, ...]) -> list[str]:
     """File names need not be UTF-8, and Arrow's strings must be."""
+    if "".join(names).isascii():
+        return list(names)
     return [os.fsencode(name).decode(errors="backslashreplace") for name in names]
 
 
