@@ -1,7 +1,6 @@
 """Insert entries into `params.yaml` as text, so that the rest of the file stays as typed."""
 
 import io
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 from ruamel.yaml import YAML, YAMLError
 
 from shardmill import params
+from shardmill.base.atomic import replace_file
 from shardmill.errors import ShardmillError
 
 
@@ -29,7 +29,10 @@ def add_entries(path: Path, name: str, entries: Mapping[str, Mapping[str, Any]])
     for section in missing:
         text = _inserted(text, section, name, entries[section], path)
     if missing:
-        _replace(path, text)
+        try:
+            replace_file(path.resolve(), text.encode())
+        except OSError as error:
+            raise ShardmillError(f"Cannot write {path}: {error.strerror}.") from error
     return missing
 
 
@@ -74,15 +77,3 @@ def _flow(entry: Mapping[str, Any]) -> str:
     yaml.default_flow_style, yaml.width = True, 1 << 20
     yaml.dump(dict(entry), text)
     return text.getvalue().strip()
-
-
-def _replace(path: Path, text: str) -> None:
-    target = path.resolve()
-    aside = target.with_name(f".{target.name}.partial")
-    try:
-        aside.write_bytes(text.encode())
-        shutil.copymode(target, aside)
-        aside.replace(target)
-    except OSError as error:
-        aside.unlink(missing_ok=True)
-        raise ShardmillError(f"Cannot write {path}: {error.strerror}.") from error

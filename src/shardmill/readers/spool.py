@@ -1,10 +1,8 @@
 """Cut a stream of record batches into one Arrow file for each future shard."""
 
-import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from tempfile import TemporaryFile
 
 import numpy as np
 import pyarrow as pa
@@ -12,25 +10,6 @@ import pyarrow as pa
 from shardmill.errors import ShardmillError
 from shardmill.readers.arrow import row_bytes
 from shardmill.store.writer import stored_name
-
-
-class Backlog:
-    """Batches of any schemas that wait in a nameless file, to be read back once and in order."""
-
-    def __init__(self, folder: Path | None = None) -> None:
-        self._file, self._count = TemporaryFile(dir=folder), 0  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
-
-    def append(self, batch: pa.RecordBatch) -> None:
-        with pa.ipc.new_stream(self._file, batch.schema) as writer:
-            writer.write_batch(batch)
-        self._count += 1
-
-    def __iter__(self) -> Iterator[pa.RecordBatch]:
-        with self._file:
-            self._file.seek(0)
-            for _ in range(self._count):
-                yield from pa.ipc.open_stream(self._file)
 
 
 @dataclass

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from shardmill.errors import ShardmillError
 from shardmill.readers.source import Source
-from shardmill.readers.spool import spool
+from shardmill.readers.spool import read_spooled, spool
 from shardmill.store.columns import Traits
 from shardmill.store.manifest import ASSETS, REMEDY
 from shardmill.store.writer import describe_files
@@ -64,7 +64,7 @@ def read(path: Path, options: Options) -> Source:
         ]
         assets = {Path(name).parts[1] for name in listed if name.startswith(f"{ASSETS}/")}
         return Source(
-            ((split, batch) for split, file in files for batch in read_batches(file)),
+            ((split, batch) for split, file in files for batch in read_spooled(file).to_batches()),
             traits={name: Traits(**traits) for name, traits in index["traits"].items()},
             classes=index["classes"],
             encoded=index["encoded"],
@@ -78,9 +78,3 @@ def read(path: Path, options: Options) -> Source:
         ) from None
     except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise ShardmillError(f"{path / INDEX_FILE} is damaged: {error!r}. {REMEDY}") from error
-
-
-def read_batches(file: Path) -> Iterator[pa.RecordBatch]:
-    """The batches of a spooled file, one in memory at a time."""
-    with pa.OSFile(str(file)) as stream:
-        yield from pa.ipc.open_stream(stream)

@@ -15,9 +15,9 @@ import pyarrow.compute as pc
 
 from shardmill.errors import ShardmillError
 from shardmill.readers.arrow import from_arrow, is_ragged, is_text, to_arrow
+from shardmill.readers.backlog import Backlog
 from shardmill.readers.classes import canonical, place_of
 from shardmill.readers.source import LABEL, Batches, Source
-from shardmill.readers.spool import Backlog
 from shardmill.store.columns import LABEL_FILE
 
 
@@ -79,7 +79,7 @@ def _settled(
     batches: Batches, source: Source, classes: Sequence[Any] | int | None, scratch: Path
 ) -> Batches:
     facts: dict[str, LabelFacts] = {}
-    waiting: dict[str, Backlog] = {}
+    waiting: dict[str, Backlog[pa.RecordBatch]] = {}
     rows: Counter[str] = Counter()
     has_column = False
 
