@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from shardmill.readers.tabular import delimited, joined, json_rows, lines
+from shardmill.readers.tabular import delimited, joined, json_rows, layout, lines
 
 
 def nested(depth):
@@ -32,9 +32,10 @@ def test_columns(refusal):
     assert "over 100,000 columns" in refusal("numeric-table", "1," * 100_000 + "1")
 
 
-def test_blank_lines_in_a_wide_table(refusal):
+def test_blank_lines_in_a_wide_table(build):
     row = "1," * 999 + "1\n"
-    assert "too many blank lines" in refusal("numeric-table", row + "\n" * 100_000 + row)
+    data = build("numeric-table", row + "\n" * 100_000 + row)
+    assert (data["source_line"], data.counts) == ([1, 100_002], {"rows skipped: empty": 100_000})
 
 
 @pytest.mark.parametrize(
@@ -52,6 +53,7 @@ def test_blank_lines_in_a_wide_table(refusal):
 def test_the_size_of_a_row(refusal, monkeypatch, reader, name, content, words):
     for module in (delimited, json_rows, lines):
         monkeypatch.setattr(module, "MOST_ROW_CHARACTERS", 1000)
+    for module in (json_rows, layout, lines):
         monkeypatch.setattr(module, "BLOCK", 100)
     monkeypatch.setattr(joined, "MOST_ROW_BYTES", 100_000)
     options = {"text": "text"} if reader == "table" else {}

@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shardmill import open_dataset
-from shardmill.readers import table
-from shardmill.readers.tabular import json_rows, replay
+from shardmill.readers import backlog, table
+from shardmill.readers.tabular import json_rows
 from shardmill.readers.tabular import lines as lines_module
 from support import run_entry
 
@@ -91,7 +91,7 @@ def test_words_for_nothing_stay_text(build):
 
 def test_a_kept_column_gets_the_type_that_fits_all_its_rows(build, monkeypatch):
     monkeypatch.setattr(lines_module, "BLOCK", 64)
-    monkeypatch.setattr(replay, "HELD_BYTES", 500)
+    monkeypatch.setattr(backlog, "HELD_BYTES", 500)
     content = "text,whole,half,word,gap,index\n" + "t,1,1,1,1,1\n" * 200 + "t,2,2.5,two,,2\n"
     data = build("table", content, text="text")
     assert [data[x][-2:] for x in ("whole", "half", "word")] == [[1, 2], [1, 2.5], ["1", "two"]]

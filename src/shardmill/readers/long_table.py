@@ -2,34 +2,35 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import groupby, pairwise
+from operator import itemgetter
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.errors import ShardmillError
 from shardmill.readers.arrow import row_bytes, to_arrow
-from shardmill.readers.classes import LabelCensus
-from shardmill.readers.parquet_classes import class_names, named_labels
-from shardmill.readers.source import BATCH_BYTES, LABEL, Source
-from shardmill.readers.tabular.cells import Cells, ColumnRef, blank, distinct, listed
-from shardmill.readers.tabular.features import (
-    FEATURE,
-    TIME,
-    Channels,
+from shardmill.readers.source import BATCH_BYTES, LABEL, Batches, Source
+from shardmill.readers.tabular.cells import (
+    Cells,
     Column,
     Columns,
-    check_label,
-    numeric_source,
+    as_text,
+    blank,
+    concatenated,
+    distinct,
+    listed,
 )
-from shardmill.readers.tabular.files import TableFiles, read_tables
-from shardmill.readers.tabular.labels import LabelPer, count_labels, is_labelled, sequence_labels
-from shardmill.readers.tabular.rows import Rows, concatenated, with_kept_columns
-from shardmill.readers.tabular.steps import Steps, one_row_each
-from shardmill.readers.tabular.times import times
-from shardmill.readers.tabular.typed import as_text
+from shardmill.readers.tabular.column_types import FEATURE, TIME, Rows
+from shardmill.readers.tabular.features import Channels
+from shardmill.readers.tabular.files import TableFiles, Tables
+from shardmill.readers.tabular.labels import LabelPer, check_label
+from shardmill.readers.tabular.layout import Needs
+from shardmill.readers.tabular.steps import SequenceLabels, Steps, one_row_each
+from shardmill.readers.tabular.times import order_shown, times
 from shardmill.store.columns import Ragged
 
 
@@ -54,98 +55,73 @@ class Options(TableFiles, Steps):
 
 def read(path: Path, options: Options) -> Source:
     source = Source([])
-    batches = with_kept_columns(_sequences(path, options, source), None)
-    return numeric_source(source, batches, options, True, options.regression)
+    source.batches = _in_pieces(options.batches(_splits(path, options, source), source))
+    return source
 
 
-def _sequences(path: Path, options: Options, source: Source) -> Iterator[Rows]:
-    cells, values, splits, channels, options = _whole_table(path, options, source)
-    groups = _groups(cells, splits, listed(options.id))
-    if source.dropped_as:
-        rows = _of_labelled_sequences(cells, groups, splits, options, source)
-        cells, values, groups = cells.take(rows), values[rows], groups[rows]
-    stamps = None if options.time is None else times(cells, options.time, options.dates)
-    if (order := _order(groups, stamps)) is not None:
-        cells, values, groups = cells.take(order), values[order], groups[order]
-        stamps = None if stamps is None else stamps[order]
-    offsets = np.concatenate([[0], np.flatnonzero(np.diff(groups)) + 1, [len(groups)]])
-
-    columns = {FEATURE: to_arrow(channels.steps(cells, values, offsets, source.counts))}
-    if stamps is not None:
-        columns[TIME] = to_arrow(Ragged(stamps, offsets))
-        repeats = np.flatnonzero((np.diff(stamps) == 0) & (np.diff(groups) == 0))
-        if len(repeats) and options.same_time == "error":
-            raise ShardmillError(
-                f"{cells.place(repeats[0] + 1)} has the same id and time as "
-                f"{cells.place(repeats[0])}. Remove one, check `id`, or set `same_time: keep`."
-            )
-    facts = one_row_each(cells, offsets, listed(options.keep))
-    ids = {cells.name(x): cells[x].take(to_arrow(offsets[:-1])) for x in listed(options.id)}
-    facts = replace(facts, columns=ids | facts.columns)
-    splits, census = splits[facts.owners], LabelCensus()
-    pieces = np.cumsum(row_bytes(columns[FEATURE])) // BATCH_BYTES
-    cuts = np.flatnonzero((splits[1:] != splits[:-1]) | (pieces[1:] != pieces[:-1])) + 1
-    for start, stop in pairwise([0, *cuts.tolist(), len(facts)]):
-        split, edges = str(splits[start]), offsets[start : stop + 1]
-        made = {name: column[start:stop] for name, column in columns.items()}
-        steps = cells.take(np.arange(edges[0], edges[-1]))
-        how = options.label_per, options.regression, options.missing
-        masked = how == ("step", True, "mask")
-        if options.label is not None and (masked or is_labelled(split, steps, options.label)):
-            made[LABEL], given = sequence_labels(steps, options.label, edges - edges[0], *how)
-            if not options.regression:
-                count_labels(census, made[LABEL], given, split)
-        yield Rows(split, made, facts.take(np.arange(start, stop)), [])
-    census.number(options.classes or source.classes)
+def _splits(path: Path, options: Options, source: Source) -> Iterator[Rows]:
+    """All sequences of each split."""
+    used = listed(options.id, options.time, options.label, options.keep)
+    wanted = listed(used, options.columns, options.ignore)
+    tables = Tables(path, options, source, wanted, listed(options.label), Needs(numeric=True))
+    head = tables.head()
+    channels = Channels(head, options, used, source)
+    labels = SequenceLabels(options, options.label_per, options.regression, source)
+    names, dates = {head.name(column): column for column in used}, options.dates
+    blocks = tables.rows(not options.regression, channels.floats)
+    for split, group in groupby(blocks, itemgetter(0)):
+        parts, values = [], []
+        for _, cells in group:
+            values.append(channels.read(cells))
+            # Each block gets the first one's columns, but only the used ones need their cells.
+            columns = dict.fromkeys(head.columns, pa.nulls(len(cells)))
+            parts.append(replace(cells, columns=columns | {x: cells[names[x]] for x in names}))
+        cells = concatenated(parts)
+        stamps = np.arange(len(cells))
+        if options.time is not None:
+            dates = dates or order_shown(cells, options.time)  # Train may show what test does not.
+            stamps = times(cells, options.time, dates)
+        order, offsets = _order(cells, stamps, options)
+        steps = np.concatenate(values)
+        if order is not None:
+            cells, steps, stamps = cells.take(order), steps[order], stamps[order]
+        made = {FEATURE: channels.filled(cells, Ragged(steps, offsets), source.counts)}
+        if options.time is not None:
+            made[TIME] = Ragged(stamps, offsets)
+        if options.label is not None:
+            made[LABEL] = labels.of_steps(split, cells, options.label, offsets)
+        ids = cells.select(listed(options.id)).take(offsets[:-1])
+        facts = one_row_each(cells, offsets, options.keep)
+        yield Rows(split, made, replace(facts, columns=ids.columns | facts.columns))
+    labels.check_classes()
 
 
-def _whole_table(
-    path: Path, options: Options, source: Source
-) -> tuple[Cells, np.ndarray, np.ndarray, Channels, Options]:
-    """All cells that are not features, the features, and the split of each of the cells' files.
+def _order(
+    cells: Cells, stamps: np.ndarray, options: Options
+) -> tuple[np.ndarray | None, np.ndarray]:
+    """The rows by sequence and time, unless they are in that order, and where sequences start."""
+    groups = _groups(cells, listed(options.id))
+    order, rows, onward = None, np.arange(len(cells)), np.diff(groups)
+    if (onward < 0).any() or ((stamps[1:] < stamps[:-1]) & (onward == 0)).any():
+        order = rows = np.lexsort([stamps, groups])
+        stamps, onward = stamps[order], np.diff(groups[order])
+    repeats = np.flatnonzero((stamps[1:] == stamps[:-1]) & (onward == 0))
+    if len(repeats) and options.same_time == "error":
+        raise ShardmillError(
+            f"{cells.place(rows[repeats[0] + 1])} has the same id and time as "
+            f"{cells.place(rows[repeats[0]])}. Remove one, check `id`, or set `same_time: keep`."
+        )
+    return order, np.concatenate([[0], np.flatnonzero(onward) + 1, [len(groups)]])
 
-    The options come back with the first file's names for their columns, which the cells have.
-    """
-    roles = {role: getattr(options, role) for role in ("id", "time", "label", "keep")}
-    used = [column for columns in roles.values() for column in listed(columns)]
-    wanted, labels = (
-        [*used, *listed(options.columns), *listed(options.ignore)],
-        listed(options.label),
+
+def _groups(cells: Cells, ids: list[Column]) -> np.ndarray:
+    """Each row's sequence, numbered in order of appearance."""
+    groups = (
+        np.zeros(len(cells), np.int64) if ids else distinct(to_arrow(cells.files))[1][cells.owners]
     )
-    blocks, values, splits = list[Cells](), [], []
-    for split, cells in read_tables(path, options, wanted, labels, source.counts, numeric=True):
-        if not blocks:
-            channels = Channels.of(cells, options, used)
-            channels.report(source)
-            names = {column: cells.name(column) for column in used}
-        if labels and not options.regression and cells.metadata:
-            cells = _with_named_classes(cells, labels[0], source)
-        values.append(channels.read(cells, used))
-        blocks.append(replace(cells, columns={name: cells[x] for x, name in names.items()}))
-        splits.append(split)
-    for role, columns in roles.items():
-        roles[role] = [names[x] for x in columns] if type(columns) is list else names.get(columns)
-    named = replace(options, **roles)
-    return concatenated(blocks), np.concatenate(values), np.array(splits), channels, named
-
-
-def _with_named_classes(cells: Cells, label: ColumnRef, source: Source) -> Cells:
-    """Where a Parquet file names its classes, a step with -1 is one that gives no label."""
-    if not (names := class_names(cells.metadata, cells.name(label))):
-        return cells
-    named = named_labels(source, names, cells[label], cells.files[0])
-    return replace(cells, columns=cells.columns | {cells.name(label): named})
-
-
-def _groups(cells: Cells, splits: np.ndarray, ids: list[ColumnRef]) -> np.ndarray:
-    """Each row's sequence, numbered in order of appearance. No sequence crosses a split."""
-    outer = np.unique(splits if ids else np.array(cells.files), return_inverse=True)[1]
-    groups = distinct(to_arrow(outer))[1][cells.owners]
     for column in ids:
         spellings, codes = distinct(as_text(cells[column]))
-        if (absent := blank(spellings)).any():
-            place = cells.place(int(absent[codes].argmax()))
-            raise ShardmillError(f"{place} has no id in column {column!r}. Give every row its id.")
+        cells.refuse(blank(spellings)[codes], f"has no id in column {column!r}. Give it one.")
         plain = pc.utf8_trim_whitespace(pc.utf8_normalize(spellings, "NFKC"))
         # pandas writes the id 7 as 7.0 where a file has a gap in that column.
         codes = distinct(pc.replace_substring_regex(plain, r"^(\d+)\.0$", r"\1"))[1][codes]
@@ -153,24 +129,8 @@ def _groups(cells: Cells, splits: np.ndarray, ids: list[ColumnRef]) -> np.ndarra
     return groups
 
 
-def _of_labelled_sequences(
-    cells: Cells, groups: np.ndarray, splits: np.ndarray, options: Options, source: Source
-) -> np.ndarray:
-    """The rows without those of sequences that lack labels, in the splits that have labels."""
-    given = ~blank(cells[listed(options.label)[0]])
-    needed = np.bincount(groups) if options.label_per == "step" else 1
-    lacking = np.bincount(groups, given) < needed
-    labelled = np.isin(splits, ["train", *splits[np.unique(cells.owners[given])]])
-    dropped = lacking[groups] & labelled[cells.owners]
-    if dropped.all():
-        raise ShardmillError(f"No sequence in {cells.files[0]} has a label. Drop `label`.")
-    source.counts[str(source.dropped_as)] += len(np.unique(groups[dropped]))
-    return np.flatnonzero(~dropped)
-
-
-def _order(groups: np.ndarray, stamps: np.ndarray | None) -> np.ndarray | None:
-    """The rows by sequence and time, or None where they are in that order already."""
-    onward = np.diff(groups)
-    if (onward >= 0).all() and (stamps is None or (stamps[1:] >= stamps[:-1])[onward == 0].all()):
-        return None
-    return np.lexsort([groups] if stamps is None else [stamps, groups])
+def _in_pieces(batches: Batches) -> Batches:
+    for split, batch in batches:
+        cuts = np.flatnonzero(np.diff(np.cumsum(row_bytes(batch[FEATURE])) // BATCH_BYTES)) + 1
+        for start, stop in pairwise([0, *cuts.tolist(), len(batch)]):
+            yield split, batch[start:stop]

@@ -14,10 +14,9 @@ from shardmill.readers.arrow import record_batch
 from shardmill.readers.classes import canonical, place_of
 from shardmill.readers.source import CLASS, LABEL, Batches, Source
 from shardmill.readers.splits import NamedSplits, split_named
-from shardmill.readers.tabular.cells import NoRowsError, folded
+from shardmill.readers.tabular.cells import NoRowsError, as_text, folded
 from shardmill.readers.tabular.files import format_suffix, read_cells, relative
 from shardmill.readers.tabular.layout import Dialect
-from shardmill.readers.tabular.typed import as_text
 from shardmill.store.columns import Traits
 
 CLASSES = ("entailment", "neutral", "contradiction")

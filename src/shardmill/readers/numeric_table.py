@@ -1,29 +1,24 @@
 """Tables of numeric features with a class or a regression target."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 from pydantic import Field
 
 from shardmill.errors import ShardmillError
+from shardmill.readers.arrow import to_arrow
 from shardmill.readers.source import LABEL, Source
-from shardmill.readers.tabular.cells import Cells, listed
-from shardmill.readers.tabular.features import (
-    FEATURE,
-    Channels,
-    Column,
-    Columns,
-    FeatureColumns,
-    check_label,
-    numeric_source,
-)
-from shardmill.readers.tabular.files import TableFiles, read_tables
+from shardmill.readers.tabular.cells import Cells, Column, Columns, listed
+from shardmill.readers.tabular.column_types import FEATURE, Rows
+from shardmill.readers.tabular.features import Channels, FeatureColumns
+from shardmill.readers.tabular.files import TableFiles, Tables
 from shardmill.readers.tabular.gaps import filled, without_missing_ends
-from shardmill.readers.tabular.labels import is_labelled, stored_labels, targets
-from shardmill.readers.tabular.rows import Rows, with_kept_columns
+from shardmill.readers.tabular.labels import check_label, row_labels
+from shardmill.readers.tabular.layout import Needs
 from shardmill.store.columns import Ragged
 
 
@@ -52,41 +47,38 @@ class Options(TableFiles, FeatureColumns):
 
 def read(path: Path, options: Options) -> Source:
     source = Source([])
-    batches = with_kept_columns(_rows(path, options, source), None)
-    return numeric_source(source, batches, options, options.series, options.regression)
+    source.batches = options.batches(_rows(path, options, source), source)
+    return source
 
 
 def _rows(path: Path, options: Options, source: Source) -> Iterator[Rows]:
-    labels, keep = listed(options.label), listed(options.keep)
-    wanted = [*keep, *listed(options.columns), *listed(options.ignore)]
-    channels, file, before = None, None, 0
-    for split, cells in read_tables(path, options, wanted, labels, source.counts, numeric=True):
-        if not channels:
-            channels = Channels.of(cells, options, labels + keep)
-            channels.report(source)
-        values = channels.read(cells, labels + keep)
-        columns: dict[str, Any] = {FEATURE: _features(values, cells, channels, options, source)}
-        if options.label is not None and is_labelled(split, cells, labels):
-            if options.regression:
-                columns[LABEL] = targets(cells, options.label)
-            else:
-                columns[LABEL] = stored_labels(cells, labels[0], source)
-        elif options.rows_per_class:
-            before, file = before if cells.files[0] == file else 0, cells.files[0]
-            columns[LABEL] = np.arange(before, before := before + len(cells))
-            columns[LABEL] //= options.rows_per_class
-        used = [*labels, *(options.columns or channels.names), *listed(options.ignore)]
-        kept = set(map(cells.name, keep))
-        yield Rows(split, columns, cells, [x for x in used if cells.name(x) not in kept])
+    labels, wanted = listed(options.label), listed(options.keep, options.columns, options.ignore)
+    tables = Tables(path, options, source, wanted, labels, Needs(numeric=True))
+    channels = Channels(tables.head(), options, listed(labels, options.keep), source)
+    used, before = listed(labels, options.columns or channels.names, options.ignore), Counter[str]()
+    for split, cells in tables.rows(not options.regression, channels.floats):
+        features = _features(cells, channels, options, source)
+        label = row_labels(split, cells, options.label, options.regression)
+        if options.rows_per_class:
+            label = to_arrow(
+                (before[cells.files[0]] + np.arange(len(cells))) // options.rows_per_class
+            )
+            before[cells.files[0]] += len(cells)
+        kept = set(map(cells.name, listed(options.keep)))
+        others = cells.without(column for column in used if cells.name(column) not in kept)
+        yield Rows(split, {FEATURE: features, LABEL: label}, others)
     if options.series:
         del source.attributes["channels"]
 
 
 def _features(
-    values: np.ndarray, cells: Cells, channels: Channels, options: Options, source: Source
+    cells: Cells, channels: Channels, options: Options, source: Source
 ) -> np.ndarray | Ragged:
+    values = channels.read(cells)
     if not options.series:
-        return channels.steps(cells, values, np.arange(len(values) + 1), source.counts).values
+        return channels.filled(
+            cells, Ragged(values, np.arange(len(cells) + 1)), source.counts
+        ).values
     padded = Ragged(values.reshape(-1, 1), np.arange(len(values) + 1) * values.shape[1])
     steps = without_missing_ends(padded, source.counts)
 

@@ -9,18 +9,15 @@ import numpy as np
 from pydantic import Field
 
 from shardmill.errors import ShardmillError
-from shardmill.readers.classes import LabelCensus
 from shardmill.readers.source import LABEL, Source
 from shardmill.readers.splits import NamedSplits, walk
-from shardmill.readers.tabular.cells import Cells, file_names, listed
-from shardmill.readers.tabular.features import TIME, Column, Columns, check_label, numeric_source
+from shardmill.readers.tabular.cells import as_text, file_names, listed
+from shardmill.readers.tabular.column_types import Rows
 from shardmill.readers.tabular.folder import Lines, read_folder
-from shardmill.readers.tabular.labels import class_labels, count_labels, is_labelled, targets
+from shardmill.readers.tabular.labels import check_label
 from shardmill.readers.tabular.patterns import Example, Pattern, examples
-from shardmill.readers.tabular.precision import of_one_type
-from shardmill.readers.tabular.rows import Rows, with_kept_columns
 from shardmill.readers.tabular.side_table import SideTable, rows_for
-from shardmill.readers.tabular.typed import as_text
+from shardmill.readers.tabular.steps import SequenceLabels
 
 Patterns = str | Annotated[dict[str, str], Field(min_length=1)]
 Range = tuple[Annotated[int, Field(ge=0)], Annotated[int, Field(ge=0)]]
@@ -64,10 +61,8 @@ class Options(Lines, NamedSplits):
             dict[str | None, str](x.items() if isinstance(x, dict) else [(None, x or "")])
             for x in (self.features, self.labels)
         )
-        if (
-            self.labels is not None
-            and not features.keys() & {None, "train"} <= labels.keys() <= features.keys()
-        ):
+        needed = features.keys() & {None, "train"}
+        if self.labels is not None and not needed <= labels.keys() <= features.keys():
             raise ShardmillError("`features` and `labels` must have patterns for the same splits.")
         return {
             split: (Pattern.of(text), Pattern.of(labels[split]) if labels.get(split) else None)
@@ -77,12 +72,8 @@ class Options(Lines, NamedSplits):
 
 def read(path: Path, options: Options) -> Source:
     source = Source([], attributes={"align": options.align or "start"})
-    fields = next(iter(options.patterns().values()))[0].fields
-    has_facts = options.keep or options.table or set(fields) - {LABEL, "split"}
-    batches = with_kept_columns(_rows(path, options, source), None if has_facts else [])
-    if options.time is not None:
-        batches = of_one_type(batches, TIME)
-    return numeric_source(source, batches, options, True, options.targets)
+    source.batches = options.batches(_rows(path, options, source), source)
+    return source
 
 
 def _rows(path: Path, options: Options, source: Source) -> Iterator[Rows]:
@@ -91,60 +82,41 @@ def _rows(path: Path, options: Options, source: Source) -> Iterator[Rows]:
         raise ShardmillError(f"`table.file` must lie within the input folder. Move it to {root}.")
     found = _examples(path, root, options, source)
     side = rows_for(found, root, table, source.counts) if table else None
-    census, done = LabelCensus(), 0
-    for rows in read_folder(root, found, options, source):
-        span = np.arange(done, done := done + len(rows.cells))
-        facts = {
-            name: file_names(example.fields.get(name, "") for example in found[span[0] : done])
-            for name in found[0].fields
-        }
-        facts.pop("split", None)
-        cells, label = replace(rows.cells, columns=facts), LABEL if LABEL in facts else None
-        rows = _with_facts(rows, cells, label, [], options.targets, census)
+    labels, done = SequenceLabels(options, options.label_per, options.targets, source), 0
+    fields = [name for name in found[0].fields if name != "split"]
+    for split, made, cells in read_folder(root, found, options, labels, source):
+        some = found[done : done + len(cells)]
+        facts = [(name, file_names(x.fields.get(name, "") for x in some)) for name in fields]
+        if LABEL in fields:
+            named = replace(cells, columns=dict([facts.pop(fields.index(LABEL))]))
+            made[LABEL] = labels.of_rows(split, named, LABEL)
         if table and side:
-            known = [table.key] if table.key in facts else []
-            rows = _with_facts(rows, side.take(span), table.label, known, options.targets, census)
-        yield rows
-    census.number(options.classes)
-
-
-def _with_facts(
-    rows: Rows,
-    facts: Cells,
-    label: Column | Columns | None,
-    known: list[Column],
-    regression: bool,
-    census: LabelCensus,
-) -> Rows:
-    """Add what file names or the side table say about each sequence."""
-    columns, kept = dict(rows.columns), dict(rows.cells.columns)
-    if label is not None and is_labelled(rows.split, facts, label):
-        columns[LABEL] = (targets if regression else class_labels)(facts, label)
-        if not regression:
-            count_labels(census, columns[LABEL], facts, rows.split)
-    for name in facts.columns:
-        if name not in map(facts.name, listed(label) + known):
-            kept[f"{name}_" if name in kept else name] = as_text(facts.columns[name])
-    return replace(rows, columns=columns, cells=replace(rows.cells, columns=kept))
+            rows = side.take(done + np.arange(len(cells)))
+            made.setdefault(LABEL, labels.of_rows(split, rows, table.label))
+            rows = rows.without(listed(table.label, table.key if table.key in fields else None))
+            facts += rows.columns.items()
+        kept = dict(cells.columns)
+        for name, array in facts:
+            kept[f"{name}_" if name in kept else name] = as_text(array)
+        done += len(cells)
+        yield Rows(split, made, replace(cells, columns=kept))
+    labels.check_classes()
 
 
 def _examples(path: Path, root: Path, options: Options, source: Source) -> list[Example]:
-    table = options.table and Path(options.table.file).as_posix()
-    names = [path.name]
-    if not path.is_file():
+    names, lone = [path.name], "train" if path.is_file() else None
+    if lone and options.features == Options.features and options.labels is None:
+        return [Example(lone, path.name, None, None, {})]
+    if not lone:
+        table = options.table and Path(options.table.file).as_posix()
         below = ("/".join([*folder, name]) for folder, names in walk(path) for name in names)
         names = [name for name in below if name != table]
-    if path.is_file() and options.features == Options.features and options.labels is None:
-        return [Example("train", path.name, None, None, {})]
     found: list[Example] = []
-    for split, (features, labels) in options.patterns().items():
-        lone = "train" if path.is_file() else None
-        found += examples(
-            root, names, features, labels, options.range, split or lone, options.splits_from
-        )
+    for split, patterns in options.patterns().items():
+        found += examples(root, names, patterns, options.range, split or lone, options.splits_from)
     files = {example.file for example in found}
     if len(files) < len(found):
         raise ShardmillError(f"A file in {root} matches the patterns of two splits. Narrow them.")
     used = files.union(example.label_file for example in found if example.label_file)
     source.counts["files skipped: no pattern matches"] += len(names) - len(used)
-    return sorted(found, key=lambda example: example.split != "train")
+    return sorted(found, key=lambda example: (example.split != "train", example.split))

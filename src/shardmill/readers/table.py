@@ -9,14 +9,22 @@ import pyarrow as pa
 
 from shardmill.errors import ShardmillError
 from shardmill.readers.arrow import is_ragged, list_lengths, to_arrow
-from shardmill.readers.source import CLASS, LABEL, TARGET, Source
-from shardmill.readers.tabular.cells import Cells, blank, flags, folded, listed, matches
-from shardmill.readers.tabular.features import Column, Columns, check_label
-from shardmill.readers.tabular.files import TableFiles, read_tables
-from shardmill.readers.tabular.labels import class_labels, is_labelled, stored_labels, targets
-from shardmill.readers.tabular.precision import narrowed
-from shardmill.readers.tabular.rows import Rows, with_kept_columns
-from shardmill.readers.tabular.typed import as_text, single
+from shardmill.readers.source import LABEL, Source
+from shardmill.readers.tabular.cells import (
+    Cells,
+    Column,
+    Columns,
+    as_text,
+    blank,
+    flags,
+    folded,
+    listed,
+    matches,
+)
+from shardmill.readers.tabular.column_types import Rows, stored
+from shardmill.readers.tabular.files import TableFiles, Tables
+from shardmill.readers.tabular.labels import check_label, class_labels, is_unlabelled, row_labels
+from shardmill.readers.tabular.layout import Needs
 from shardmill.store.columns import Traits
 
 
@@ -46,18 +54,16 @@ class Options(TableFiles):
 
 def read(path: Path, options: Options) -> Source:
     source = Source([])
-    source.batches = with_kept_columns(_rows(path, options, source), options.keep)
-    if options.label is not None:
-        source.traits[LABEL] = TARGET if options.regression else CLASS
-    if options.label is not None and options.regression:
-        source.batches = narrowed(source.batches, [LABEL], "auto", source.counts)
+    wait = options.keep != [] or options.regression
+    source.batches = stored(_rows(path, options, source), source, "auto", wait)
     return source
 
 
 def _rows(path: Path, options: Options, source: Source) -> Iterator[Rows]:
     texts, labels, names = listed(options.text), listed(options.label), list[str]()
-    wanted, only = texts + listed(options.keep), options.keep is not None
-    for split, cells in read_tables(path, options, wanted, labels, source.counts, only=only):
+    needs = Needs(only=options.keep is not None)
+    tables = Tables(path, options, source, listed(texts, options.keep), labels, needs)
+    for split, cells in tables.rows(not options.regression):
         if not names:
             names = [x if isinstance(x, str) else cells.name(x) for x in texts]
             options.check_names(names)
@@ -65,17 +71,16 @@ def _rows(path: Path, options: Options, source: Source) -> Iterator[Rows]:
             for text in texts:
                 _refuse_ids(cells, text)
         if has_words := len(texts) == 1 and is_ragged(cells[texts[0]].type):
-            columns = {names[0]: _words(cells, cells.name(texts[0]))}
+            made = {names[0]: _words(cells, texts[0])}
         else:
-            columns = {x: _text(cells, text, source) for x, text in zip(names, texts, strict=True)}
-        if options.label is not None and is_labelled(split, cells, labels):
-            if options.regression:
-                columns[LABEL] = targets(cells, options.label)
-            elif has_words and is_ragged(cells[labels[0]].type):
-                columns[LABEL] = _word_labels(cells, cells.name(labels[0]))
-            else:
-                columns[LABEL] = stored_labels(cells, labels[0], source)
-        yield Rows(split, columns, cells, texts + labels)
+            made = {x: _text(cells, text, source) for x, text in zip(names, texts, strict=True)}
+        if not (has_words and labels and is_ragged(cells[labels[0]].type)) or options.regression:
+            made.setdefault(LABEL, row_labels(split, cells, options.label, options.regression))
+        elif not is_unlabelled(split, cells, labels):
+            items, offsets = _items(cells, labels[0])
+            made[LABEL] = pa.ListArray.from_arrays(offsets, class_labels(items, 0))
+        kept = cells.without(texts + labels) if options.keep is None else cells.select(options.keep)
+        yield Rows(split, made, kept)
 
 
 def _refuse_ids(cells: Cells, column: Column) -> None:
@@ -89,32 +94,23 @@ def _refuse_ids(cells: Cells, column: Column) -> None:
 
 
 def _text(cells: Cells, name: Column, source: Source) -> pa.Array:
-    array = as_text(single(cells, name, "texts"))
+    array = as_text(cells.single(name, "texts"))
     source.counts["texts left empty: null or absent"] += array.null_count
     return array.fill_null("") if array.null_count else array
 
 
-def _words(cells: Cells, name: str) -> pa.Array:
-    items, offsets = _items(cells, name)
-    words = as_text(single(items, name, "lists or objects"))
-    if words.null_count:
-        place = items.place(int(flags(words.is_null()).argmax()))
-        raise ShardmillError(f"{place} has a null among the words in {name!r}. Remove it.")
+def _words(cells: Cells, column: Column) -> pa.Array:
+    items, offsets = _items(cells, column)
+    words = as_text(items.single(0, "lists or objects"))
+    items.refuse(flags(words.is_null()), f"has a null among the words in {column!r}. Remove it.")
     return pa.ListArray.from_arrays(offsets, words)
 
 
-def _word_labels(cells: Cells, name: str) -> pa.Array:
-    items, offsets = _items(cells, name)
-    return pa.ListArray.from_arrays(offsets, class_labels(items, name))
-
-
-def _items(cells: Cells, name: str) -> tuple[Cells, pa.Array]:
+def _items(cells: Cells, column: Column) -> tuple[Cells, pa.Array]:
     """The items of a column of lists, each with its row's place, and where each list starts."""
-    lists = cells[name]
-    if lists.null_count:
-        place = cells.place(int(blank(lists).argmax()))
-        raise ShardmillError(f"{place} has no list in {name!r}. Give it one, or remove the row.")
+    lists = cells[column]
+    cells.refuse(blank(lists), f"has no list in {column!r}. Give it one, or remove the row.")
     lengths = list_lengths(lists)
-    places = replace(cells, columns={}).take(np.arange(len(cells)).repeat(lengths))
+    places = cells.select([]).take(np.arange(len(cells)).repeat(lengths))
     offsets = np.concatenate([[0], lengths.cumsum()]).astype(np.int32)
-    return replace(places, columns={name: lists.flatten()}), to_arrow(offsets)
+    return replace(places, columns={cells.name(column): lists.flatten()}), to_arrow(offsets)

@@ -3,23 +3,24 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TextIO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.errors import ShardmillError
-from shardmill.readers.arrow import record_batch, to_arrow
+from shardmill.readers.arrow import to_arrow
 from shardmill.readers.classes import canonical
 from shardmill.readers.source import Source
 from shardmill.readers.splits import NamedSplits, by_split, visible_files
-from shardmill.readers.tabular.cells import Cells, matches
-from shardmill.readers.tabular.features import FEATURE, TIME, Numbers, numeric_source
+from shardmill.readers.tabular.cells import Cells, matches, typed_cells
+from shardmill.readers.tabular.column_types import FEATURE, Rows
+from shardmill.readers.tabular.features import Numbers
 from shardmill.readers.tabular.files import format_suffix, relative
 from shardmill.readers.tabular.lines import blocks
-from shardmill.readers.tabular.precision import of_one_type
 from shardmill.readers.tabular.times import DateOrder
-from shardmill.readers.tabular.ts_header import read_header
+from shardmill.readers.tabular.ts_header import Header, read_header
 from shardmill.readers.tabular.ts_series import series
 from shardmill.readers.text_files import Encoded, open_text
 
@@ -36,47 +37,42 @@ def read(path: Path, options: Options) -> Source:
     files = [x for x in visible_files(path) if x == path or format_suffix(x.name) == ".ts"]
     if not files:
         raise ShardmillError(f"{path} holds no .ts file. Check `input`.")
-    splits, headers = by_split(path, files, options.splits_from), {}
-    for file in [file for file in files if file.stat().st_size] or files:
-        with open_text(file, encoding=options.encoding) as stream:
-            headers[file] = read_header(stream, relative(file, path))
-    # The train file's order of classes, not that of whichever name sorts first.
-    ordered = [file for file in (*splits.get("train", []), *files) if file in headers]
-    first = headers[ordered[0]]
-    for header in headers.values():
-        header.check_like(first)
-    declared = (canonical(label) for file in ordered for label in headers[file].classes)
-    source = Source([], classes=list(dict.fromkeys(declared)) or None)
+    source = Source([])
+    source.batches = options.batches(_rows(path, files, options, source), source)
+    return source
 
-    def batches() -> Iterator[tuple[str, pa.RecordBatch]]:
-        channels, filled = first.channels, set()
-        for split, group in splits.items():
-            for file in group:
-                for lines in (
-                    _lines(file, relative(file, path), options.encoding) if file in headers else []
-                ):
-                    filled.add(file)
-                    header = replace(headers[file], channels=channels or headers[file].channels)
-                    columns = series(
+
+def _rows(path: Path, files: list[Path], options: Options, source: Source) -> Iterator[Rows]:
+    written = [file for file in files if file.stat().st_size] or files
+    headers, classes, filled, channels = list[Header](), list[str](), set(), None
+    for split, group in by_split(path, written, options.splits_from).items():
+        for file in group:
+            with open_text(file, encoding=options.encoding) as stream:
+                headers.append(header := read_header(stream, relative(file, path)))
+                header.check_like(next((x for x in headers if x.label), headers[0]))
+                for lines in _lines(stream, header):
+                    header = replace(header, channels=channels or header.channels)
+                    made = series(
                         split, lines, header, options.missing, options.dates, source.counts
                     )
-                    channels = columns[FEATURE].values.shape[1]
-                    yield split, record_batch(columns | lines.sources())
-        source.counts["files skipped: no rows"] = len(files) - len(filled)
-        if not filled:
-            raise ShardmillError(f"{first.file} has no series below @data. Give it its series.")
+                    channels = made[FEATURE].values.shape[1]
+                    filled.add(file)
+                    yield Rows(split, made, lines.select([]))
+        # The order of classes is train's, and not that of whichever name sorts first.
+        declared = [label for header in headers[-len(group) :] for label in header.classes]
+        classes = declared + classes if split == "train" else classes + declared
+    if not filled:
+        raise ShardmillError(f"{headers[0].file} has no series below @data. Give it its series.")
+    source.classes = list(dict.fromkeys(map(canonical, classes))) or None
+    source.counts["files skipped: no rows"] = len(files) - len(filled)
 
-    rows = of_one_type(batches(), TIME) if first.stamped else batches()
-    return numeric_source(source, rows, options, True, first.label == "target")
 
-
-def _lines(path: Path, file: str, encoding: str) -> Iterator[Cells]:
+def _lines(stream: TextIO, header: Header) -> Iterator[Cells]:
     """The lines below the header that hold a series."""
-    with open_text(path, encoding=encoding) as stream:
-        line = read_header(stream, file).lines + 1
-        for block in blocks(stream, file):
-            text = pc.utf8_trim_whitespace(to_arrow(block.removesuffix("\n").split("\n")))
-            places = np.arange(line, line := line + len(text))
-            cells = Cells({"line": text}, [file], np.zeros(len(text), np.int32), places, True, ".")
-            if len(cells := cells.take(np.flatnonzero(~matches(text, "|[#%].*")))):
-                yield cells
+    line = header.lines + 1
+    for block in blocks(stream, header.file):
+        text = pc.utf8_trim_whitespace(to_arrow(block.removesuffix("\n").split("\n")))
+        cells = typed_cells(pa.table([text], ["line"]), header.file, line + np.arange(len(text)))
+        line += len(text)
+        if len(rows := np.flatnonzero(~matches(text, "|[#%].*"))):
+            yield replace(cells, decimal=".").take(rows)

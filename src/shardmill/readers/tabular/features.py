@@ -1,32 +1,24 @@
-"""Which columns of a table are its features, and how a dataset of numbers is stored."""
+"""Which columns of a table are its features."""
 
 import re
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, Any
 
 import numpy as np
-from pydantic import Field, StrictInt
 
 from shardmill.errors import ShardmillError
-from shardmill.readers.arrow import is_ragged
-from shardmill.readers.source import CLASS, FEATURES, LABEL, TARGET, Source
-from shardmill.readers.tabular.cells import Cells, ColumnRef, folded
+from shardmill.readers.source import Batches, Source
+from shardmill.readers.tabular.cells import Cells, Column, Columns, folded, listed
+from shardmill.readers.tabular.column_types import Precision, Rows, stored
 from shardmill.readers.tabular.gaps import Missing, filled
 from shardmill.readers.tabular.layout import UNNAMED
 from shardmill.readers.tabular.numbers import holds_words, numbers
-from shardmill.readers.tabular.precision import Batches, Precision, check_exact, narrowed
-from shardmill.store.columns import Ragged, Traits
-
-FEATURE, TIME = "features", "time"
+from shardmill.store.columns import Ragged
 
 # The row numbers that pandas and R write.
 _ROW_INDEX = re.compile(rf"{UNNAMED}0|Unnamed: 0(\.\d+)?|__index_level_\d+__")
-
-Column = StrictInt | str
-Columns = Annotated[list[Column], Field(min_length=1)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +29,11 @@ class Numbers:
     """What to do with a missing value: `error`, `mask`, `forward`, `interpolate`, or a number."""
     dtype: Precision = "auto"
     """The type of features and targets. `auto` is float32 unless that would blur a value."""
+
+    def batches(self, blocks: Iterable[Rows], source: Source) -> Batches:
+        if self.missing == "mask":
+            source.attributes["missing"] = "mask"
+        return stored(blocks, source, self.dtype)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,99 +46,62 @@ class FeatureColumns(Numbers):
     """Columns that are not features."""
 
 
-@dataclass(frozen=True)
 class Channels:
     """The features that an input's first rows have, which all other rows must have too."""
 
-    options: FeatureColumns
-    names: list[str]
-    others: list[str]
-    """The columns that have no other use and are not features, since they hold no numbers."""
-    file: str
-
-    @classmethod
-    def of(cls, cells: Cells, options: FeatureColumns, used: Iterable[ColumnRef]) -> "Channels":
-        if options.columns:
-            return cls(options, list(map(cells.name, options.columns)), [], cells.files[0])
-        free = _free(cells, options, used)
-        others = [x for x in free if not _may_be_feature(cells, x)]
-        if len(others) == len(free):
+    def __init__(
+        self, head: Cells, options: FeatureColumns, used: Sequence[Column], source: Source
+    ) -> None:
+        """`used` are the columns that have another use, such as the label."""
+        self._options, self._file = options, head.files[0]
+        self._unfree = listed(used, options.ignore)
+        free = [] if options.columns else list(head.without(self._unfree).columns)
+        self._known = set(map(folded, free))
+        self.names = [head.name(column) for column in listed(options.columns)]
+        for name in free:
+            if _may_be_feature(head, name):
+                self.names.append(name)
+            else:
+                source.counts[f"columns that are not features: {name}"] = 1
+        if not self.names:
             raise ShardmillError(
-                f"{cells.files[0]} has no column of numbers left for the features; its columns are "
-                f"{list(cells.columns)[:20]}. Check `delimiter` and `skip_lines`, or set `columns`."
+                f"{self._file} has no column of numbers left for the features; its columns are "
+                f"{list(head.columns)[:20]}. Check `delimiter` and `skip_lines`, or set `columns`."
             )
-        taken = set(others)
-        return cls(options, [x for x in free if x not in taken], others, cells.files[0])
-
-    def report(self, source: Source) -> None:
+        self.floats = frozenset(self.names) - set(map(head.name, used))
         source.attributes["channels"] = self.names
-        for name in self.others:
-            source.counts[f"columns that are not features: {name}"] = 1
 
-    def read(self, cells: Cells, used: Iterable[ColumnRef]) -> np.ndarray:
+    def read(self, cells: Cells) -> np.ndarray:
         """Float64 `[row, channel]`, with NaN for what is missing."""
-        if not self.options.columns and (free := _free(cells, self.options, used)) != self.names:
-            own, known = set(map(folded, self.names)), set(map(folded, self.names + self.others))
-            extra = [x for x in free if folded(x) not in known and _may_be_feature(cells, x)]
-            if extra or not own <= set(map(folded, free)):
+        free = cells.without([] if self._options.columns else self._unfree)
+        if not self._options.columns and list(free.columns) != self.names:
+            new = (name for name in free.columns if folded(name) not in self._known)
+            if any(_may_be_feature(cells, x) for x in new) or not all(map(free.has, self.names)):
                 raise ShardmillError(
-                    f"{cells.files[0]} has the columns {free[:20]}, where {self.file} has the "
-                    f"features {self.names[:20]}. Give all files the same, or set `columns`."
+                    f"{cells.files[0]} has the columns {list(free.columns)[:20]}, where "
+                    f"{self._file} has the features {self.names[:20]}. Give all files the same, "
+                    "or set `columns`."
                 )
-        columns = self.options.columns or self.names
+        columns = self._options.columns or self.names
         values = numbers(cells, columns, "Or leave the column out with `ignore`.")
-        if self.options.dtype == "auto":
-            check_exact(cells, columns, values)
+        if self._options.dtype == "auto" and (large := np.abs(values) >= 2**53).any():
+            for row, at in np.argwhere(large)[:10_000].tolist():
+                text = str(cells[columns[at]][row].as_py()).strip()
+                if re.fullmatch(r"-?[0-9]{16,20}", text) and int(text) != int(values[row, at]):
+                    raise ShardmillError(
+                        f"{self.place(cells, row, at)}: {text} has more digits than a float holds. "
+                        "Store the column exactly with `time` or `keep`, leave it out with "
+                        "`ignore`, or set `dtype: float64` to round it."
+                    )
         return values
 
-    def steps(
-        self, cells: Cells, values: np.ndarray, offsets: np.ndarray, counts: Counter[str]
-    ) -> Ragged:
-        """What `read` gave as sequences, with the missing values dealt with."""
-        place = partial(self.place, cells)
-        return filled(Ragged(values, offsets), self.options.missing, counts, place)
+    def filled(self, cells: Cells, steps: Ragged, counts: Counter[str]) -> Ragged:
+        """What `read` gave, cut into sequences, with the missing values dealt with."""
+        return filled(steps, self._options.missing, counts, partial(self.place, cells))
 
     def place(self, cells: Cells, row: int, channel: int) -> str:
         return f"{cells.place(row)}, column {self.names[channel]!r}"
 
 
-def numeric_source(
-    source: Source, batches: Batches, options: Numbers, sequences: bool, regression: bool
-) -> Source:
-    """Give `source` its batches, whose `features` and any target are float64, and its traits."""
-
-    def in_steps(traits: Traits, name: str) -> Traits:
-        return replace(traits, mask=f"{name}_mask", group="steps")
-
-    def described() -> Batches:
-        for split, batch in batches:
-            if LABEL in batch.schema.names and LABEL not in source.traits:
-                traits = TARGET if regression else CLASS
-                ragged = is_ragged(batch[LABEL].type)
-                source.traits[LABEL] = in_steps(traits, LABEL) if ragged else traits
-            yield split, batch
-
-    source.traits[FEATURE] = in_steps(FEATURES, FEATURE) if sequences else FEATURES
-    if sequences:
-        source.traits[TIME] = Traits(group="steps")
-    if options.missing == "mask":
-        source.attributes["missing"] = "mask"
-    floats = [FEATURE, LABEL] if regression else [FEATURE]
-    source.batches = narrowed(described(), floats, options.dtype, source.counts)
-    return source
-
-
-def check_label(label: Any, regression: bool, option: str) -> None:
-    if isinstance(label, list) and not regression:
-        raise ShardmillError("A class comes from one column. For several, set `regression: true`.")
-    if label is None and regression:
-        raise ShardmillError(f"`regression` needs a target: set {option}.")
-
-
 def _may_be_feature(cells: Cells, name: str) -> bool:
     return not _ROW_INDEX.fullmatch(name) and not holds_words(cells.columns[name])
-
-
-def _free(cells: Cells, options: FeatureColumns, used: Iterable[ColumnRef]) -> list[str]:
-    taken = {cells.name(column) for column in (*used, *(options.ignore or ()))}
-    return [name for name in cells.columns if name not in taken]

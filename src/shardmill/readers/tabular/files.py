@@ -1,22 +1,31 @@
 """Tables in any format: which files an input holds, and their rows."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
+import numpy as np
 import pyarrow as pa
 
 from shardmill.errors import ShardmillError
+from shardmill.readers.parquet_classes import class_names, named_labels
+from shardmill.readers.source import Source
 from shardmill.readers.splits import NamedSplits, by_split, visible_files
-from shardmill.readers.tabular.cells import Cells, ColumnRef, NoRowsError, names_among
+from shardmill.readers.tabular.cells import (
+    Cells,
+    Column,
+    NoRowsError,
+    folded,
+    names_among,
+    typed_cells,
+)
 from shardmill.readers.tabular.delimited import read_delimited
 from shardmill.readers.tabular.json_rows import read_json
-from shardmill.readers.tabular.labels import LabelColumns
 from shardmill.readers.tabular.layout import Dialect, Needs
+from shardmill.readers.tabular.lines import block_size
 from shardmill.readers.tabular.numbers import holds_words
-from shardmill.readers.tabular.replay import one_ahead
-from shardmill.readers.tabular.typed import read_parquet
 from shardmill.readers.text_files import COMPRESSED_SUFFIXES
 
 _JSON, _PARQUET = (".json", ".jsonl", ".ndjson"), (".parquet", ".pq")
@@ -33,52 +42,69 @@ class TableFiles(Dialect, NamedSplits):
     """A pattern such as `*.csv`, or one for each split. By default, every table in the input."""
 
 
-def read_tables(
-    path: Path,
-    options: TableFiles,
-    columns: Sequence[ColumnRef],
-    labels: Sequence[ColumnRef],
-    counts: Counter[str],
-    *,
-    numeric: bool = False,
-    only: bool = False,
-) -> Iterator[tuple[str, Cells]]:
-    """(split, rows) for each table under `path`, with train first. Empty files are skipped.
+class Tables:
+    """The tables of an input, with train first, of which a reader wants `columns` and `labels`."""
 
-    The reader asks for `columns` and `labels`; with `only`, these are enough. Outside train, a
-    file that lacks the `labels` gets them as nulls.
-    """
-    names = names_among(columns, labels)
-    only = only and len(names) == len(columns) + len(labels)
-    needs = Needs(names, numeric=numeric, by_number=not names, only=only)
+    def __init__(
+        self,
+        path: Path,
+        options: TableFiles,
+        source: Source,
+        columns: list[Column],
+        labels: list[Column],
+        needs: Needs,
+    ) -> None:
+        self._path, self._options, self._source, self._labels = path, options, source, labels
+        self._splits = _table_files(path, options, source.counts)
+        names = names_among(columns, labels)
+        only = needs.only and names == columns + labels
+        self._needs = replace(needs, names=names, by_number=not names, only=only)
 
-    def tables() -> Iterator[tuple[str, Cells]]:
-        splits, found, faults = _table_files(path, options, counts), False, []
-        train: LabelColumns | None = None
-        for split in sorted(splits, key=lambda split: split != "train"):
-            lacking = None if split == "train" else train
-            asked = replace(needs, optional=lacking.labels) if lacking else needs
-            for file in splits[split]:
+    def head(self) -> Cells:
+        """The first rows, from which to settle what the columns are."""
+        return next(self._rows(self._needs, Counter()))[1]
+
+    def rows(self, classes: bool, floats: Iterable[str] = ()) -> Iterator[tuple[str, Cells]]:
+        """(split, rows), each read by a thread while the ones before are in use.
+
+        Outside train, a file that lacks the labels gets them as nulls. Where they are `classes`, a
+        Parquet file may give their names.
+        """
+        blocks = self._rows(replace(self._needs, floats=frozenset(floats)), self._source.counts)
+        with ThreadPoolExecutor(1) as thread:
+            coming = thread.submit(next, blocks, None)
+            while block := coming.result():
+                coming = thread.submit(next, blocks, None)
+                split, cells = block
+                for name in map(cells.name, self._labels if classes and cells.metadata else []):
+                    if names := class_names(cells.metadata, name):
+                        named = named_labels(self._source, names, cells[name], cells.files[0])
+                        cells = replace(cells, columns=cells.columns | {name: named})
+                yield split, cells
+
+    def _rows(self, needs: Needs, counts: Counter[str]) -> Iterator[tuple[str, Cells]]:
+        elsewhere, faults = needs, []
+        for split in sorted(self._splits, key=lambda split: split != "train"):
+            asked = needs if split == "train" else elsewhere
+            for file in self._splits[split]:
+                name = relative(file, self._path)
                 try:
-                    for cells in _read(file, relative(file, path), options, asked, counts):
-                        if split == "train" and not train:
-                            train = LabelColumns.of(cells, labels)
-                        found = True
-                        yield split, lacking.completed(cells) if lacking else cells
+                    for cells in _read(file, name, self._options, asked, counts):
+                        if split == "train" and elsewhere is needs:
+                            elsewhere = needs.beside_train(cells, self._labels)
+                        yield split, asked.with_labels(cells)
                 except NoRowsError as fault:
                     counts["files skipped: no rows"] += 1
                     faults.append(fault)
-        if not found:
+        if len(faults) == sum(map(len, self._splits.values())):
             raise faults[0]
-
-    return one_ahead(tables())
 
 
 def read_cells(
     path: Path,
     file: str,
     dialect: Dialect,
-    wanted: Sequence[ColumnRef],
+    wanted: Sequence[Column],
     counts: Counter[str],
     only: bool = False,
 ) -> Iterator[Cells]:
@@ -94,32 +120,53 @@ def _read(
     if path.is_file() and not path.stat().st_size:
         raise NoRowsError(f"{file} is empty. Remove it, or give it its rows.")
     if (suffix := format_suffix(path.name)) in _PARQUET:
-        blocks = read_parquet(path, file, needs.names if needs.only else None)
+        blocks = _read_parquet(path, file, needs.names if needs.only else None)
     elif suffix in _JSON:
-        blocks = read_json(path, file, needs.names, needs.only, dialect.encoding)
+        blocks = read_json(path, file, needs, dialect.encoding)
     elif suffix in (".xlsx", ".xls", ".ods", ".zip", ".xz"):
         raise ShardmillError(f"{file} cannot be read as it is. Save or unpack it as CSV.")
     else:
         blocks = read_delimited(path, file, dialect, needs, counts)
-    rows = 0
-    for cells in blocks:
-        if rows and cells.typed:  # Sparse JSON may lack a key for a whole block.
+    found = False
+    for cells in filter(len, blocks):
+        if found and cells.typed:  # Sparse JSON may lack a key for a whole block.
             absent = {name: pa.nulls(len(cells)) for name in needs.names if not cells.has(name)}
             cells = replace(cells, columns=cells.columns | absent)
-        if not rows and needs.numeric and _is_just_a_header(cells):
-            continue
-        rows += len(cells)
-        if len(cells):
+        if found := found or not (needs.numeric and _is_just_a_header(cells)):
             yield replace(cells, decimal=dialect.decimal)
-    if not rows:
+    if not found:
         raise NoRowsError(f"{file} has no rows. Remove it, or give it its rows.")
+
+
+def _read_parquet(path: Path, file: str, only: Sequence[str] | None) -> Iterator[Cells]:
+    from pyarrow import parquet
+
+    try:
+        with parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as table:
+            facts, names = table.metadata, table.schema_arrow.names
+            if only is not None:
+                keys = {folded(key) for name in only for key in (name, name.partition(".")[0])}
+                picked = [name for name in names if folded(name) in keys]
+                names = picked if len(picked) >= len(set(only)) else names
+            size = sum(facts.row_group(at).total_byte_size for at in range(facts.num_row_groups))
+            share = 2 * block_size(len(names)) * facts.num_rows // max(size, 1)
+            rows = min(1 << 16, 1 + share)
+            line = 1
+            for batch in table.iter_batches(rows, columns=names):
+                batch.validate(full=True)
+                lines = np.arange(line, line := line + len(batch))
+                cells = typed_cells(pa.Table.from_batches([batch]), file, lines)
+                yield replace(cells, metadata=table.schema_arrow)
+    except (pa.ArrowException, OSError, UnicodeError) as error:
+        raise ShardmillError(
+            f"Cannot read {file} as Parquet: {error}. Check that the file is whole."
+        ) from error
 
 
 def _is_just_a_header(cells: Cells) -> bool:
     """With no numbers below it, the header of a table of numbers is taken for a row."""
-    return (
-        len(cells) == 1 and "0" in cells.columns and all(map(holds_words, cells.columns.values()))
-    )
+    numbered = not cells.typed and len(cells) == 1 and "0" in cells.columns
+    return numbered and all(map(holds_words, cells.columns.values()))
 
 
 def relative(file: Path, root: Path) -> str:

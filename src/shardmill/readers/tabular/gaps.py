@@ -58,9 +58,13 @@ def without_missing_ends(steps: Ragged, counts: Counter[str]) -> Ragged:
     """Formats with one width for all series pad the short ones with missing values."""
     if not np.isnan(steps.values[steps.offsets[1:] - 1]).all(1).any():
         return steps
-    numbers = np.arange(len(steps.values))
-    real = np.where(np.isnan(steps.values).all(1), 0, numbers)
-    lasts = np.maximum(np.maximum.reduceat(real, steps.offsets[:-1]), steps.offsets[:-1])
-    inside = numbers <= lasts.repeat(steps.lengths)
+    lasts = last_rows(~np.isnan(steps.values).all(1), steps.offsets)
+    inside = np.arange(len(steps.values)) <= lasts.repeat(steps.lengths)
     counts["empty steps cut from the ends of series"] += int((~inside).sum())
     return Ragged.from_lengths(steps.values[inside], lasts + 1 - steps.offsets[:-1])
+
+
+def last_rows(given: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """Each sequence's last row that the mask `given` marks, or else its first row."""
+    marked = np.where(given, np.arange(len(given)), 0)
+    return np.maximum(np.maximum.reduceat(marked, offsets[:-1]), offsets[:-1])

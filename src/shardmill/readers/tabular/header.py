@@ -1,12 +1,16 @@
 """Tell a file's header from the titles above it and the data below it."""
 
+import csv
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from shardmill.errors import ShardmillError
 from shardmill.readers.tabular.numbers import is_missing, is_number
+
+SPACES = " "
+"""The separator that stands for any run of spaces and tabs."""
 
 _UNIT = re.compile(
     r"|-|[(\[].{0,20}[)\]]|(?i:(?!n/a$))[^\W\d]{0,4}[%°/²³µ$€£][\w/^²³]{0,6}"
@@ -19,7 +23,7 @@ USUAL_NAME = re.compile(r"(?i)labels?|class(es)?|targets?|category|text|sentence
 
 
 class Row(NamedTuple):
-    """A row that holds something, and the lines that it takes, from 0."""
+    """A row, and the lines that it takes, from 0."""
 
     start: int
     stop: int
@@ -30,13 +34,28 @@ class Row(NamedTuple):
         return sum(map(bool, self.cells))
 
 
-def is_units(row: Row) -> bool:
+def records(
+    lines: Iterable[str], separator: str, quotes: bool | None, padded: bool
+) -> Iterator[Row]:
+    """The rows of some lines, empty ones included. If `padded`, spaces before a field are cut."""
+    csv.field_size_limit(2**31 - 1)
+    if separator == SPACES:
+        lines, padded = (line.replace("\t", " ").strip() for line in lines), True
+    quoting: Literal[0, 3] = csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
+    reader = csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=padded)
+    start = 0
+    for fields in reader:
+        yield Row(start, reader.line_num, fields)
+        start = reader.line_num
+
+
+def _is_units(row: Row) -> bool:
     return all(map(_UNIT.fullmatch, row.cells)) and set(row.cells) != {"-"}
 
 
 def has_units(rows: Sequence[Row]) -> bool:
     """Whether the first row has units. `N` or `m` above words is a label."""
-    if not is_units(rows[0]):
+    if not _is_units(rows[0]):
         return False
     numeric = _numeric_columns(rows[1:], len(rows[0].cells))
     units = {at: cell for at, cell in enumerate(rows[0].cells) if cell not in ("", "-")}
@@ -51,7 +70,7 @@ def first_full(rows: Sequence[Row], width: int) -> int:
 
 
 def above_numbers(
-    rows: Sequence[Row], width: int, file: str, skipped: int, comma_guessed: bool
+    rows: Sequence[Row], width: int, file: str, comma_guessed: bool
 ) -> tuple[int | None, int]:
     """The header of a file of numbers, if it has one, and the first row of data."""
     lower = [row.cells for row in rows[len(rows) // 2 :] if len(row.cells) == width]
@@ -76,13 +95,8 @@ def above_numbers(
         first -= 1
     if _counts_columns(rows[first]) and not rows[first].cells[0]:
         return first, first + 1
-
-    def unclear(row: Row, cause: str, remedy: str) -> ShardmillError:
-        return ShardmillError(f"{file}, line {skipped + row.start + 1} {cause}. {remedy}")
-
-    either = "Set `header: true` or `header: false`."
     if _looks_like_names(rows[first], rows[first + 1 :], numeric):
-        raise unclear(rows[first], "counts upwards, so it may be a header or data", either)
+        raise _unclear(file, rows[first], "counts upwards, so it")
     least = max(len(numeric) - 1, min(sum(map(bool, lower[-1])), 2))
     full = [
         number
@@ -96,15 +110,15 @@ def above_numbers(
         return _upper_or_lower(rows, full, width), first
     words = any(x[:1].isalpha() for x in under_numbers(rows[first])) and not is_clean(rows[first])
     if words and has_bad_cell(rows[first]) and rows[first + 1 :]:
-        cause = "has words and numbers above numbers, so it may be a header or data"
-        raise unclear(rows[first], cause, f"{either[:-1]}, or correct it.")
-    if first and rows[first - 1].stop == rows[first].start:
-        above = rows[first - 1]
-        if len(above.cells) == width and not any(under_numbers(above)):
-            cause = "may be a title, or a row whose numbers are missing"
-            raise unclear(above, cause, "Set `skip_lines` or `header: false`.")
-    whole = all(re.fullmatch(r"-?\d+,\d+", ",".join(cells)) for cells in lower)
-    if first and whole and comma_guessed and rows[first - 1].stop == rows[first].start:
+        raise _unclear(file, rows[first], "has words and numbers above numbers, so it")
+    if not first or (above := rows[first - 1]).stop != rows[first].start:
+        return None, first
+    if len(above.cells) == width and not any(under_numbers(above)):
+        raise ShardmillError(
+            f"{file}, line {above.start + 1} may be a title, or a row whose numbers are missing. "
+            "Set `skip_lines` or `header: false`."
+        )
+    if comma_guessed and all(re.fullmatch(r"-?\d+,\d+", ",".join(cells)) for cells in lower):
         raise ShardmillError(
             f"{file} may have one column with decimal commas, or a title above two columns. Set "
             '`delimiter: ";"` for the first, or `skip_lines` for the second.'
@@ -112,7 +126,7 @@ def above_numbers(
     return None, first
 
 
-def above_text(rows: Sequence[Row], width: int, file: str, skipped: int) -> tuple[int | None, int]:
+def above_text(rows: Sequence[Row], width: int, file: str) -> tuple[int | None, int]:
     """The same for a file of text. Where no column holds numbers, a header looks like a row."""
     top = first_full(rows, width)
     lower = [row.cells for row in rows[max(top + 1, len(rows) // 2) :] if len(row.cells) == width]
@@ -122,9 +136,13 @@ def above_text(rows: Sequence[Row], width: int, file: str, skipped: int) -> tupl
         return None, 0
     if (numeric and any(tops)) or all(map(USUAL_NAME.fullmatch, rows[top].cells)):
         return top, top + 1
-    raise ShardmillError(
-        f"{file}, line {skipped + rows[top].start + 1} may be a header or data. Set "
-        "`header: true` or `header: false`."
+    raise _unclear(file, rows[top], "has only words, so it")
+
+
+def _unclear(file: str, row: Row, cause: str) -> ShardmillError:
+    return ShardmillError(
+        f"{file}, line {row.start + 1} {cause} may be a header or data. Set `header: true` or "
+        "`header: false`."
     )
 
 
@@ -161,4 +179,4 @@ def _upper_or_lower(rows: Sequence[Row], full: list[int], width: int) -> int:
     upper = rows[lower - 1]
     distinct = len(set(upper.cells) - {""}) == upper.filled >= rows[lower].filled
     named = distinct and not any(map(is_number, upper.cells))
-    return lower - 1 if named and (is_units(rows[lower]) or width > 2) else lower
+    return lower - 1 if named and (_is_units(rows[lower]) or width > 2) else lower

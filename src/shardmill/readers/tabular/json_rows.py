@@ -13,9 +13,9 @@ import pyarrow as pa
 from pyarrow import json as arrow_json
 
 from shardmill.errors import ShardmillError
-from shardmill.readers.tabular.cells import Cells, folded, one_file
+from shardmill.readers.tabular.cells import Cells, folded, texts, typed_cells
+from shardmill.readers.tabular.layout import Needs
 from shardmill.readers.tabular.lines import BLOCK, MOST_ROW_CHARACTERS, read_line
-from shardmill.readers.tabular.typed import plain_columns, texts
 from shardmill.readers.text_files import open_text
 
 MOST_DEPTH = 32
@@ -26,44 +26,30 @@ _BETWEEN = re.compile(r"[\s,]*")
 _DECODER = json.JSONDecoder()
 
 
-def read_json(
-    path: Path, file: str, wanted: Sequence[str], just: bool, encoding: str
-) -> Iterator[Cells]:
-    """Objects one after another or in an array, or a `.json` file's one object that holds a table.
-
-    With `just`, keys that are not `wanted` may be left out.
-    """
-    only = wanted if just else None
+def read_json(path: Path, file: str, needs: Needs, encoding: str) -> Iterator[Cells]:
+    """Objects one after another or in an array, or a file's one object that holds a table."""
     with open_text(path, encoding=encoding) as stream:
         text = stream.read(BLOCK)
         opening = _ARRAY.match(text)
-        if (lone := _is_one_object(text, file)) and not opening:
+        in_lines = re.search(r"\.(jsonl|ndjson)", file.lower()) or re.match(r".*\}\s*\n\{", text)
+        if not in_lines and not opening and text.lstrip().startswith("{"):
             text += stream.read(MOST_ROW_CHARACTERS)
-            if rows := _table_in(text, wanted):
+            if rows := _table_in(text, needs.names):
                 yield _cells(rows, file, list(range(1, len(rows) + 1)))
                 return
-        if opening and (lone or not opening[1]):
-            line = 1 + opening[0].count("\n")
-            closing = "]}" if opening[1] else "]"
+        if opening and not (in_lines and opening[1]):
+            line, closing = 1 + opening[0].count("\n"), "]}" if opening[1] else "]"
             yield from _objects(text[opening.end() :], stream, file, line, closing)
             return
-        line, schema = 1, None
+        line = 1
         while text := text + read_line(stream, file):
-            schema = schema or _schema(text, only)
             lines = text.count("\n") + (not text.endswith("\n"))
-            if (table := _fast(text, schema, only)) is not None and len(table) == lines:
-                yield one_file(plain_columns(table), file, np.arange(line, line + lines))
+            if (table := _typed(text, needs)) is not None and len(table) == lines:
+                yield typed_cells(table, file, np.arange(line, line + lines))
                 line += lines
             else:
                 line = yield from _objects(text, stream, file, line, "")
-                schema = None
             text = stream.read(BLOCK)
-
-
-def _is_one_object(text: str, file: str) -> bool:
-    """Whether the first object is the whole file, and not its first line."""
-    lines = re.search(r"\.(jsonl|ndjson)", file.lower()) or re.match(r".*\}\s*\n\{", text)
-    return not lines and text.lstrip().startswith("{")
 
 
 def _table_in(text: str, wanted: Sequence[str]) -> list[dict[str, Any]]:
@@ -83,32 +69,27 @@ def _table_in(text: str, wanted: Sequence[str]) -> list[dict[str, Any]]:
     return []
 
 
-def _schema(text: str, only: Sequence[str] | None) -> pa.Schema | None:
-    """The types in the first lines. Left to itself, Arrow would turn some text into dates."""
+def _typed(text: str, needs: Needs) -> pa.Table | None:
+    """Lines that all fit the types of the first. Left to itself, Arrow turns text into dates."""
+    # Arrow ends the process on a line that is just `null`.
+    if not text.startswith("{") or re.search(r"\n[^{]", text):
+        return None
     with suppress(ValueError, TypeError, OverflowError, RecursionError, pa.ArrowException):
         top = text.split("\n", 50)[:50]
         rows = [json.loads(line) for line in top if line]
-        few = len(set(re.findall(r'(?<=")[^"]*+(?="\s*:)', "".join(top)))) <= MOST_KEYS
-        if few and all(isinstance(row, dict) and _depth(row) <= MOST_DEPTH for row in rows):
-            fields = list(pa.array(rows).type)
-            keys = {folded(name) for name in only or ()}
-            picked = [field for field in fields if folded(field.name) in keys]
-            if only is None or len(picked) >= len(keys):
-                return pa.schema(fields if only is None else picked)
-    return None
-
-
-def _fast(text: str, schema: pa.Schema | None, only: Sequence[str] | None) -> pa.Table | None:
-    # Arrow ends the process on a line that is just `null`.
-    if schema is None or not text.startswith("{") or re.search(r"\n[^{]", text):
-        return None
-    data = text.encode()
-    others = "error" if only is None else "ignore"
-    with suppress(pa.ArrowException):
+        keys = set(re.findall(r'(?<=")[^"]*+(?="\s*:)', "".join(top)))
+        if len(keys) > MOST_KEYS or _depth(rows) > MOST_DEPTH + 1:
+            return None
+        fields, wanted = list(pa.array(rows).type), set(map(folded, needs.names))
+        picked = [field for field in fields if folded(field.name) in wanted]
+        only, data = needs.only and len(picked) >= len(wanted), text.encode()
         table = arrow_json.read_json(
             pa.BufferReader(data),
             arrow_json.ReadOptions(use_threads=False, block_size=len(data) + 1),
-            arrow_json.ParseOptions(explicit_schema=schema, unexpected_field_behavior=others),
+            arrow_json.ParseOptions(
+                explicit_schema=pa.schema(picked if only else fields),
+                unexpected_field_behavior="ignore" if only else "error",
+            ),
         )
         table.validate(full=True)
         return table
@@ -185,17 +166,17 @@ def _cells(rows: list[dict[str, Any]], file: str, lines: list[int]) -> Cells:
             if kinds == {dict}:
                 add([value or {} for value in values], f"{prefix}{key}.", depth + 1)
             else:
-                columns.update(plain_columns(pa.table({prefix + key: _array(values, kinds)})))
+                columns[prefix + key] = _array(values, kinds)
 
     try:
         add(rows, "", 1)
+        return typed_cells(pa.table(columns), file, np.array(lines, np.int64))
     except UnicodeError:
         broken = (re.search("[\ud800-\udfff]", json.dumps(x, ensure_ascii=False)) for x in rows)
         line = next(line for line, found in zip(lines, broken, strict=True) if found)
         raise ShardmillError(
             f"{file}, line {line} has half of a surrogate pair, which is not text. Remove it."
         ) from None
-    return one_file(columns, file, np.array(lines, np.int64))
 
 
 def _array(values: list[Any], kinds: set[type]) -> pa.Array:

@@ -1,18 +1,27 @@
 """Find how a delimited file is laid out: separator, quoting, title rows, header, decimal mark."""
 
-import csv
 import re
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass
-from typing import Annotated, Literal, NamedTuple
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from typing import Annotated, Literal, TextIO
 
+import pyarrow as pa
 from pydantic import Field, StrictBool
 
 from shardmill.errors import ShardmillError
-from shardmill.readers.tabular.cells import NoRowsError, folded
-from shardmill.readers.tabular.header import Row, above_numbers, above_text, first_full, has_units
+from shardmill.readers.tabular.cells import Cells, Column, NoRowsError, folded
+from shardmill.readers.tabular.header import (
+    SPACES,
+    Row,
+    above_numbers,
+    above_text,
+    first_full,
+    has_units,
+    records,
+)
+from shardmill.readers.tabular.lines import BLOCK, read_line
 from shardmill.readers.tabular.numbers import decimal_shown, is_missing, is_number
 from shardmill.readers.text_files import Encoded
 
@@ -20,7 +29,7 @@ MOST_COLUMNS = 100_000
 SAMPLE_ROWS = 120
 """The header must lie within this many rows of the top, or of `skip_lines`."""
 
-SPACES, NO_SEPARATOR = " ", "\x1f"
+NO_SEPARATOR = "\x1f"
 UNNAMED = "unnamed_"
 
 _SEPARATORS = "\t;|,"  # The comma is last, because it may be a decimal mark among the others.
@@ -55,11 +64,12 @@ class Layout:
     """One for each field. An empty name is for a field that holds nothing."""
     decimal: str | None
     likely_decimal: str | None
-
-    @property
-    def numbered(self) -> bool:
-        """Whether the columns are known by their numbers alone."""
-        return self.names[0] == "0"
+    header: int | None
+    """The line on which the header starts, from 0."""
+    lines: int = field(compare=False)
+    """The number of lines above the first row."""
+    titles: int = field(compare=False)
+    """The lines among these that are neither empty, the header, nor asked to be skipped."""
 
 
 @dataclass(frozen=True)
@@ -68,94 +78,111 @@ class Needs:
 
     names: Sequence[str] = ()
     """The columns that it asks for by name."""
-    optional: Sequence[str] = ()
-    """The label columns, where the file may lack them."""
     numeric: bool = False
     """Whether the table is mostly numbers."""
     by_number: bool = False
     """Whether it asks for columns by number alone, so that a table of text may have no header."""
     only: bool = False
     """Whether other columns than `names` may be left out."""
+    floats: frozenset[str] = frozenset()
+    """The columns that it wants just as numbers, whose spelling may be lost."""
+    empty_rows: Literal["skip", "keep", "error"] = "skip"
+    """What to do with empty rows that may be time steps."""
+    train_columns: Sequence[str] = ()
+    labels: Sequence[str] = ()
+    """Those of `train_columns` that a file of another split may lack."""
 
-    @property
-    def required(self) -> list[str]:
-        optional = set(map(folded, self.optional))
-        return [name for name in self.names if folded(name) not in optional]
+    def beside_train(self, train: Cells, labels: Sequence[Column]) -> "Needs":
+        """The needs in the other splits, given some rows of train."""
+        return replace(self, train_columns=[*train.columns], labels=[*map(train.name, labels)])
+
+    def with_labels(self, cells: Cells) -> Cells:
+        """Cells that lack the labels get nulls in their place, so columns keep their numbers."""
+        renamed = not self.names and len(cells.columns) >= len(self.train_columns)
+        if renamed or any(map(cells.has, self.labels)):
+            return cells
+        columns = list(cells.columns.items())
+        for at, label in sorted((self.train_columns.index(x), x) for x in self.labels):
+            columns.insert(at, (label, pa.nulls(len(cells), pa.string())))
+        return replace(cells, columns=dict(columns))
 
 
-class Top(NamedTuple):
-    """What comes before a file's rows."""
+def read_layout(stream: TextIO, file: str, dialect: Dialect, needs: Needs) -> tuple[Layout, str]:
+    """A file's layout, and the rows that were read from `stream` to find it."""
+    lines: list[str] = []
+    size = 0
+    for line in islice(iter(lambda: read_line(stream, file), ""), dialect.skip_lines, None):
+        if line == "\r\n" and lines and lines[-1].endswith("\r"):  # CR CR LF is one line end.
+            line = lines.pop()[:-1] + line
+        lines.append(line)
+        size += len(line)
+        enough = len(lines) >= SAMPLE_ROWS or (size > BLOCK and len(lines) > 8)
+        if len(lines) > SAMPLE_ROWS or (enough and line[-1] != "\r"):
+            break
+    lines = [""] * dialect.skip_lines + lines
+    layout = _layout(lines, file, dialect, needs)
+    return layout, "".join(lines[layout.lines :])
 
-    layout: Layout
-    lines: int
-    titles: int
-    """The lines among these that are neither empty, the header, nor asked to be skipped."""
-    header: int
-    """The line on which the header starts; 0 without one."""
 
+def _layout(lines: list[str], file: str, dialect: Dialect, needs: Needs) -> Layout:
+    """A row with all the needed names is the header.
 
-def find_layout(lines: Sequence[str], file: str, dialect: Dialect, needs: Needs) -> Top:
-    """The layout that a file's first lines, after `skip_lines`, show.
-
-    A row with all the `wanted` names is the header. Failing that, a `numeric` file has a header if
-    words stand above its numbers, and any other file starts with one.
+    Failing that, a file of numbers has one if words stand above its numbers, and a file of text
+    starts with one.
     """
-    wanted, numeric = needs.names, needs.numeric
-    separators = dialect.delimiter.replace("\\t", "\t") if dialect.delimiter else ""
-    if declared := re.fullmatch(r'"?sep=([\t;|,:])"?\W*', "".join(lines[:1]), re.IGNORECASE):
-        separators, lines = separators or declared[1], ["", *lines[1:]]
-    readings = {mark: _read(lines, mark, dialect.quotes) for mark in separators or _SEPARATORS}
-    if not separators:
-        if _parted_by_spaces(lines, numeric):
-            readings = {SPACES: _read(lines, SPACES, dialect.quotes)} | readings
-        readings[NO_SEPARATOR] = _read(lines, NO_SEPARATOR, dialect.quotes)
+    separators, top = (dialect.delimiter or "").replace("\\t", "\t"), dialect.skip_lines
+    if declared := re.fullmatch(r'(?i)"?sep=([\t;|,:])"?\W*', "".join(lines[top : top + 1])):
+        separators, lines[top], top = separators or declared[1], "", top + 1
+    spaces = SPACES if _parted_by_spaces(lines, needs.numeric) else ""
+    marks = separators or spaces + _SEPARATORS + NO_SEPARATOR
+    readings = {mark: _read(lines, mark, dialect.quotes) for mark in marks}
     header_rows = 0 if dialect.names and dialect.header is None else dialect.header
-    separator, header = _choose(readings, [] if header_rows == 0 else wanted)
-    if header is None and header_rows != 0 and needs.optional:
-        separator, header = _choose(readings, needs.required)
+    wanted = set() if header_rows == 0 else set(map(folded, needs.names))
+    separator, header = _choose(readings, wanted)
+    if header is None and needs.labels:
+        separator, header = _choose(readings, wanted - set(map(folded, needs.labels)))
     rows, quotes = readings[separator]
     if not rows:
         raise NoRowsError(f"{file} is empty. Remove it, or give it its rows.")
     if max(len(row.cells) for row in rows) > MOST_COLUMNS:
         raise ShardmillError(f"{file} has over {MOST_COLUMNS:,} columns. Check `delimiter`.")
-    width = _usual_width(rows[header or 0 :])
-    first = 0
-    if header is None and header_rows != 0:
-        if numeric and header_rows is None:
-            by_comma = separator == "," and not separators
-            header, first = above_numbers(rows, width, file, dialect.skip_lines, by_comma)
-        elif needs.by_number and header_rows is None:
-            header, first = above_text(rows, width, file, dialect.skip_lines)
-        else:
-            header = first_full(rows, width)
-    if header is not None:
-        first = header + int(header_rows or 1)
+
+    width, first = _usual_width(rows[header or 0 :]), 0
+    if header is None and header_rows is None and needs.numeric:
+        header, first = above_numbers(rows, width, file, separator == "," and not separators)
+    elif header is None and header_rows is None and needs.by_number:
+        header, first = above_text(rows, width, file)
+    elif header is None and header_rows != 0:
+        header = first_full(rows, width)
+    if header is None:
+        model, titles = rows[first], first
+        top = model.start if first else top  # Empty rows below a title are no rows of data.
+    else:
+        model, titles, first = rows[header], header, header + int(header_rows or 1)
         if header_rows is None and rows[first + 1 :] and has_units(rows[first:]):
-            keys = set(map(folded, wanted))
-            under = zip(map(folded, rows[header].cells), rows[first].cells, strict=False)
+            under = zip(map(folded, model.cells), rows[first].cells, strict=False)
             # A row of text may look like units, but not with both its text and its label left out.
-            bare = sum(key in keys and cell in ("", "-") for key, cell in under)
-            first += numeric or bare >= min(len(keys), 2) > 0
-    top = rows[min(first, len(rows)) - 1].stop if first else int(bool(declared))
-    if header is None and first:  # Empty rows below a title are no rows of data.
-        top = rows[first].start
-    given = dialect.names or (None if header is None else rows[header].cells)
-    if dialect.names and width < len(dialect.names):
-        optional = set(map(folded, needs.optional))
-        given = [name for name in dialect.names if folded(name) not in optional]
-    body = [row.cells for row in rows[first:]]
-    model = rows[min(first, len(rows) - 1) if header is None else header].cells
-    layout = Layout(
+            bare = sum(key in wanted and cell in ("", "-") for key, cell in under)
+            if needs.numeric or bare >= min(len(wanted), 2) > 0:
+                titles, first = titles + 1, first + 1
+        top = rows[:first][-1].stop
+
+    body, width = [row.cells for row in rows[first:]], _usual_width(rows[first:] or rows[-1:])
+    given = dialect.names or (None if header is None else model.cells)
+    if header is None and needs.labels and width == len(needs.train_columns) - len(needs.labels):
+        given = [name for name in needs.train_columns if name not in needs.labels]
+    pads = lines[model.start].count(f"{separator} ")
+    return Layout(
         separator=separator,
         quotes=quotes,
-        padded=separator != SPACES and _is_padded(lines, rows, model, separator),
-        names=_names(given, body, _usual_width(rows[first:] or rows[-1:])),
+        padded=separator != SPACES and pads >= sum(map(bool, model.cells[1:])) > 0,
+        names=_names(given, body, width),
         decimal=dialect.decimal,
         likely_decimal=decimal_shown(cell for cells in body for cell in cells[:200]),
+        header=None if header is None else model.start,
+        lines=top,
+        titles=titles,
     )
-    if header is None:
-        return Top(layout, top, first, 0)
-    return Top(layout, top, first - int(header_rows or 1), rows[header].start)
 
 
 def _read(lines: Sequence[str], mark: str, quotes: bool | None) -> tuple[list[Row], bool | None]:
@@ -166,27 +193,19 @@ def _read(lines: Sequence[str], mark: str, quotes: bool | None) -> tuple[list[Ro
     if not any('"' in line for line in lines):
         return plain, None
     quoted = _rows(lines, mark, True)
-    top = plain[first_full(plain, _usual_width(plain))].cells if plain else []
-    enclosed = all(re.fullmatch(r'(".*")?', cell) for cell in top)
-    mended = quoted and quoted[-1].stop >= len(lines) / 2 and _evenness(quoted) > _evenness(plain)
-    return (quoted, True) if enclosed or (mended and _evenness(quoted) == 1) else (plain, None)
+    top = plain[first_full(plain, _usual_width(plain))]
+    enclosed = all(re.fullmatch(r'(".*")?', cell) for cell in top.cells)
+    reaches = quoted and quoted[-1].stop >= (plain[0].start + len(lines)) / 2
+    mended = reaches and _evenness(quoted) == 1 > _evenness(plain)
+    return (quoted, True) if enclosed or mended else (plain, None)
 
 
 def _rows(lines: Sequence[str], mark: str, quotes: bool) -> list[Row]:
-    if mark == SPACES:
-        lines = [line.replace("\t", " ").strip().removeprefix("# ") for line in lines]
-    quoting: Literal[0, 3] = csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
-    # The csv module refuses long fields, and their length says nothing about the layout.
-    run = re.compile(f'[^"\r\n{re.escape(mark)}]{{1,999}}+([^"\r\n{re.escape(mark)}]*+)')
-    short = (run.sub(lambda x: "text" if x[1] else x[0], x) if x[100_000:] else x for x in lines)
-    reader = csv.reader(short, delimiter=mark, quoting=quoting, skipinitialspace=True)
-    rows, start = [], 0
-    with suppress(csv.Error):  # The parser will meet the fault too, and give its line.
-        for fields in reader:
-            if any(cells := [field.strip() for field in fields]):
-                rows.append(Row(start, reader.line_num, cells))
-            start = reader.line_num
-    return rows
+    if mark == SPACES:  # NumPy writes its header as a comment.
+        lines = [line.strip().removeprefix("# ") for line in lines]
+    rows = records(lines, mark, quotes, padded=True)
+    stripped = (Row(start, stop, [cell.strip() for cell in cells]) for start, stop, cells in rows)
+    return [row for row in stripped if row.filled]
 
 
 def _usual_width(rows: Sequence[Row]) -> int:
@@ -203,10 +222,9 @@ def _evenness(rows: Sequence[Row]) -> float:
 
 
 def _choose(
-    readings: dict[str, tuple[list[Row], bool | None]], wanted: Sequence[str]
+    readings: dict[str, tuple[list[Row], bool | None]], keys: set[str]
 ) -> tuple[str, int | None]:
     """The separator, and the row with the wanted names if there is one."""
-    keys = {folded(name) for name in wanted}
     headers = [
         (mark, number, len(row.cells) > 1 and _evenness(rows[number:]) > 0.5)
         for mark, (rows, _) in readings.items()
@@ -241,11 +259,6 @@ def _parted_by_spaces(lines: Sequence[str], numeric: bool) -> bool:
         return True
     enough = numbers >= 1 if "  " in last else numeric and numbers >= 2
     return enough and _evenness(_rows(lines, SPACES, True)) > 0.9
-
-
-def _is_padded(lines: Sequence[str], rows: Sequence[Row], model: list[str], mark: str) -> bool:
-    line = lines[next(row.start for row in rows if row.cells is model)]
-    return len(model) > 1 and line.count(f"{mark} ") >= sum(map(bool, model[1:])) > 0
 
 
 def _names(given: list[str] | None, body: list[list[str]], width: int) -> tuple[str, ...]:

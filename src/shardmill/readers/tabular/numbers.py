@@ -1,11 +1,11 @@
 """Numbers as people and spreadsheets write them."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import cast
 
 import numpy as np
 import pyarrow as pa
@@ -13,38 +13,29 @@ import pyarrow.compute as pc
 
 from shardmill.errors import ShardmillError
 from shardmill.readers.arrow import from_arrow, is_text, to_arrow
-from shardmill.readers.tabular.cells import Cells, ColumnRef, blank, distinct, flags, matches
-from shardmill.store.columns import Ragged
+from shardmill.readers.tabular.cells import Cells, Column, blank, distinct, matches
 
-MISSING = r"(?i:|\?|-+|\.|[+-]?nan|n/?a|null|none|missing|<na>|#n/a|#[a-z/0]+[!?])"
+USUAL_GAPS = ["", " ", "?", "-", ".", "NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "#N/A"]
+"""The commonest spellings of a missing value, which Arrow looks for by itself."""
 
+_MISSING = re.compile(r"(?i)|\?|-+|\.|[+-]?nan|n/?a|null|none|missing|<na>|#n/a|#[a-z/0]+[!?]")
 _EXPONENT = r"(?:[eE][+-]?\d+)?"
-_PLAIN = rf"[+-]?(?:\d+\.?\d*|\.\d+){_EXPONENT}"
-_EITHER_WAY = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
-_WRITTEN = {
-    mark: rf"[+-]?(?:\d*|[1-9]\d{{0,2}}(?:[{group} ']\d{{3}})+)(?:[{mark}]\d*)?{_EXPONENT}"
-    for mark, group in (".,", ",.")
-}
+_PLAIN = re.compile(rf"[+-]?(?:\d+\.?\d*|\.\d+){_EXPONENT}")
+_EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _LOOSE = re.compile(rf"[+\-−]?(?:\d[\d.,'\u00a0\u202f]*(?<!,)|[.,]\d+|[iI]nf){_EXPONENT}")
 _QUANTITY = re.compile(
     rf"(?i)(?!\d\d?\.\d\d?\.\d+$|\d+(?:st|nd|rd|th)$)"
     rf"[^\w#]{{0,2}}\d[\d.,'\s]*+{_EXPONENT}\D{{0,4}}|true|false|[+-]?inf"
 )
-_MISSING = re.compile(MISSING)
+_GROUPING = {".": ",", ",": "."}
+_WRITTEN = {
+    mark: re.compile(rf"[+-]?(\d*|[1-9]\d{{0,2}}([{group} ']\d{{3}})+)([{mark}]\d*)?{_EXPONENT}")
+    for mark, group in _GROUPING.items()
+}
 _SHOWS = {
     mark: rf"[+\-−]?(?:(?:0?|\d{{4,}}|\d+(?:[{group} ]\d{{3}})+)[{mark}]\d+"
     rf"|\d+[{mark}](?:\d\d?|\d{{4,}})){_EXPONENT}"
-    for mark, group in (".,", ",.")
-}
-
-
-_STRAY = 0xFF
-_TO_POINTS = {
-    mark: bytes(
-        ord(".") if chr(byte) == mark else byte if chr(byte) in "0123456789+-eE" else _STRAY
-        for byte in range(256)
-    )
-    for mark in ".,"
+    for mark, group in _GROUPING.items()
 }
 
 
@@ -63,8 +54,7 @@ def holds_words(array: pa.Array) -> bool:
     """
     if not is_text(array.type):
         return bool(pa.types.is_nested(array.type))
-    with suppress(pa.ArrowInvalid):
-        _floats(array[:200])
+    if _cast(array[:200]) is not None:
         return False
     cells = [x.strip() for x in array[:200].to_pylist() if x and not is_missing(x.strip())]
     words = sum(not _QUANTITY.fullmatch(cell) for cell in cells)
@@ -78,81 +68,64 @@ def decimal_shown(cells: Iterable[str]) -> str | None:
     return next(shown, None)
 
 
-def numbers(cells: Cells, columns: Sequence[ColumnRef], remedy: str = "") -> np.ndarray:
+def numbers(cells: Cells, columns: Sequence[Column], remedy: str = "") -> np.ndarray:
     """Float64 `[row, column]`, with NaN where a value is missing. Anything else is an error."""
-    names = [cells.name(column) for column in columns]
-    values, bad = try_numbers(cells, names)
-    if not bad.any():
-        return values.T
-    row, at = divmod(int(bad.T.argmax()), len(names))
-    cell = cells.columns[names[at]][row].as_py()
-    where = f"{cells.place(row)}, column {names[at]!r}: {repr(cell)[:60]}"
-    if re.fullmatch(_EITHER_WAY, str(cell).strip().replace("−", "-")):
+    values = np.stack([try_numbers(cells, column) for column in columns]).T
+    if not (bad := np.isinf(values)).any():
+        return values
+    row, at = np.argwhere(bad)[0].tolist()
+    cell = str(cells[columns[at]][row].as_py())
+    where = f"{cells.place(row)}, column {cells.name(columns[at])!r}: {cell[:60]!r}"
+    if _EITHER_WAY.fullmatch(tidied(cell)):
         raise ShardmillError(f'{where} can be read two ways. Set `decimal: ","` or `decimal: "."`.')
-    if row == 0 and not bad[:, 1:].any() and not cells.typed:
+    if row == 0 and not bad[1:].any() and not cells.typed:
         remedy = f"{remedy} If the row belongs to the header, set `header: 2`."
     raise ShardmillError(f"{where} is not a finite number. Correct it. {remedy.strip()}".strip())
 
 
-def try_numbers(cells: Cells, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-    """Float64 `[column, row]`, and which cells are neither a finite number nor missing.
-
-    Columns of one type are read as one, so that a wide table costs what a long one does.
-    """
-    arrays = [cells.columns[name] for name in names]
-    values = np.full((len(arrays), len(arrays[0])), np.nan)
-    bad = np.zeros(values.shape, bool)
-    kinds = np.array([array.type.id for array in arrays])
-    for kind in set(kinds.tolist()):
-        places = np.flatnonzero(kinds == kind)
-        alike, shape = [arrays[at] for at in places.tolist()], (len(places), values.shape[1])
-        if pa.types.is_nested(alike[0].type):
-            bad[places] = [~blank(array) for array in alike]
-        elif is_text(alike[0].type):
-            read, odd = _plain(pa.concat_arrays(alike), cells.decimal or cells.likely_decimal)
-            values[places] = read.reshape(shape)
-            for at in places[odd.reshape(shape).any(1)]:
-                values[at], bad[at] = _untidy(arrays[at], cells.decimal, cells.likely_decimal)
-        else:
-            values[places] = _floats(pa.concat_arrays(alike)).reshape(shape)
-    if bad.any() and _only_commas(cells):
-        return try_numbers(replace(cells, decimal=","), names)
-    return values, bad | np.isinf(values)
+def try_numbers(cells: Cells, column: Column) -> np.ndarray:
+    """Float64, with NaN where a value is missing, and infinity where a cell holds no number."""
+    array, mark = cells[column], cells.decimal or cells.likely_decimal
+    if pa.types.is_nested(array.type):
+        return np.where(blank(array), np.nan, np.inf)
+    if not is_text(array.type):
+        return np.asarray(from_arrow(array.cast(pa.float64(), safe=False)))
+    if mark != "," and (values := _cast(array)) is not None:
+        return values
+    gaps = pc.is_in(array, to_arrow(USUAL_GAPS))
+    plain = pc.if_else(gaps, pa.nulls(len(array), array.type), pc.ascii_trim_whitespace(array))
+    if mark == ",":  # A point is no plain number here, so it must make the cast fail.
+        plain = pc.replace_substring(pc.replace_substring(plain, ".", "x"), ",", ".")
+    if (values := _cast(plain)) is not None:
+        return values
+    spellings, codes = distinct(array)
+    tidy = [tidied(cell or "") for cell in spellings.to_pylist()]
+    mark = cells.decimal or decimal_shown(tidy) or cells.likely_decimal
+    values = np.array([_number(cell, mark, bool(cells.decimal)) for cell in tidy])[codes]
+    if np.isinf(values).any() and _only_commas(cells):
+        return try_numbers(replace(cells, decimal=","), column)
+    return values
 
 
-def _plain(text: pa.Array, mark: str | None) -> tuple[np.ndarray, np.ndarray]:
-    """The values of cells with just digits, `mark` and an exponent, and which others hold any."""
-    odd = np.zeros(len(text), bool)
-    if mark != ",":
-        with suppress(pa.ArrowInvalid):
-            _floats(text[:1000])  # A failing cast of it all is slow.
-            return _floats(text), odd
-    stored = cast(Ragged, from_arrow(text))
-    data = np.frombuffer(stored.values.tobytes().translate(_TO_POINTS[mark or "."]) + b"0", "u1")
-    odd = (stored.lengths == 0) | (data[stored.offsets[1:] - 1] < ord("0"))
-    odd[stored.offsets.searchsorted(np.flatnonzero(data == _STRAY), "right") - 1] = True
-    buffers = map(pa.py_buffer, (stored.offsets, data, np.packbits(~odd, bitorder="little")))
-    try:
-        values = _floats(pa.LargeStringArray.from_buffers(len(text), *buffers))
-    except pa.ArrowInvalid:
-        return np.full(len(text), np.nan), np.ones(len(text), bool)
-    spellings, codes = distinct(text.take(to_arrow(np.flatnonzero(odd))))
-    odd[odd] = ~(blank(spellings) | matches(spellings, MISSING))[codes]
-    return values, odd
+def tidied(cell: str) -> str:
+    """A number in ASCII, with its sign in front."""
+    if not cell.isascii():
+        cell = unicodedata.normalize("NFKC", cell).replace("−", "-").replace("’", "'")
+    cell = cell.strip()
+    if cell.endswith((")", "-")):
+        return re.sub(r"^\(([\d., ']+)\)$|^([\d., ']+)-$", r"-\1\2", cell)
+    return {"true": "1", "false": "0"}.get(cell.lower(), cell)
 
 
-def _untidy(
-    array: pa.Array, decimal: str | None, likely_decimal: str | None
-) -> tuple[np.ndarray, np.ndarray]:
-    """A column with grouped digits, other signs or words. Its own cells may settle the mark."""
-    text = tidied(pc.ascii_trim_whitespace(array.fill_null("")))
-    shown = (mark for mark in ",." if matches(text, _SHOWS[mark]).any())
-    mark = decimal or next(shown, likely_decimal)
-    values, odd = _plain(text, mark)
-    rest = text.take(to_arrow(np.flatnonzero(odd)))
-    values, bad = values.copy(), np.zeros(len(text), bool)
-    values[odd], bad[odd] = _written(rest, mark, decimal is not None)
-    return values, bad
+def _number(cell: str, mark: str | None, given: bool) -> float:
+    """`mark` is the decimal one. Unless it was `given`, a lone point may be one too."""
+    grouping = _GROUPING[mark or "."]
+    if not given and mark != "." and grouping in cell and _EITHER_WAY.fullmatch(cell):
+        return math.inf
+    bare = "" if given else cell
+    if _WRITTEN[mark or "."].fullmatch(cell):
+        bare = cell.replace(grouping, "").replace(" ", "").replace("'", "").replace(",", ".")
+    return float(bare) if _PLAIN.fullmatch(bare) else math.nan if is_missing(cell) else math.inf
 
 
 def _only_commas(cells: Cells) -> bool:
@@ -163,34 +136,8 @@ def _only_commas(cells: Cells) -> bool:
     return not any(matches(array, rf"\s*{_SHOWS['.']}\s*").any() for array in texts)
 
 
-def tidied(text: pa.Array) -> pa.Array:
-    """Numbers in ASCII, with their signs in front."""
-    if not flags(pc.string_is_ascii(text)).all():
-        text = pc.utf8_trim_whitespace(pc.utf8_normalize(text, "NFKC"))
-        text = pc.replace_substring(pc.replace_substring(text, "−", "-"), "’", "'")
-    if matches(text, r"\(.*|.+-|(?i:true|false)").any():
-        text = pc.replace_substring_regex(text, r"^\(([\d., ']+)\)$|^([\d., ']+)-$", r"-\1\2")
-        text = pc.replace_substring_regex(text, "^(?i:true)$", "1")
-        text = pc.replace_substring_regex(text, "^(?i:false)$", "0")
-    return text
-
-
-def _written(text: pa.Array, mark: str | None, given: bool) -> tuple[np.ndarray, np.ndarray]:
-    grouping = "." if mark == "," else ","
-    fits = matches(text, _WRITTEN[mark or "."])
-    doubtful = np.zeros(len(text), bool)
-    if not given and mark != ".":
-        doubtful = matches(text, _EITHER_WAY.replace(".,", grouping))
-    bare = text
-    if matches(text, f".*[{grouping} '].*").any():
-        bare = pc.if_else(fits, pc.replace_substring_regex(text, f"[{grouping} ']", ""), text)
-    if mark == ",":
-        bare = pc.if_else(fits, pc.replace_substring(bare, ",", "."), bare)
-    good = matches(bare, _PLAIN) & ~doubtful & (fits | (not given))
-    values = np.full(len(text), np.nan)
-    values[good] = _floats(bare.filter(good))
-    return values, ~good & ~matches(text, MISSING)
-
-
-def _floats(array: pa.Array) -> np.ndarray:
-    return np.asarray(from_arrow(array.cast(pa.float64(), safe=False)))
+def _cast(text: pa.Array) -> np.ndarray | None:
+    with suppress(pa.ArrowInvalid):
+        text[:1000].cast(pa.float64())  # A failing cast of it all is slow.
+        return np.asarray(from_arrow(text.cast(pa.float64())))
+    return None

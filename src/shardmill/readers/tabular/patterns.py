@@ -3,11 +3,13 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
 from shardmill.errors import ShardmillError
-from shardmill.readers.splits import SPLIT_WORDS, SplitsFrom, by_split, split_named
+from shardmill.readers.source import LABEL
+from shardmill.readers.splits import SPLIT_WORDS, SplitsFrom, by_split
 
 _PART = re.compile(r"(%(?:0[1-9])?d|\{[^\W\d]\w*\}|\*\*/|\*|\?)")
 _WILDCARDS = {"**/": "((?:[^/]*/)*)", "*": "([^/]*)", "?": "([^/])"}
@@ -69,63 +71,43 @@ class Example(NamedTuple):
 def examples(
     root: Path,
     names: Sequence[str],
-    features: Pattern,
-    labels: Pattern | None,
+    patterns: tuple[Pattern, Pattern | None],
     numbers: Sequence[int] | None,
     split: str | None,
     splits_from: SplitsFrom,
 ) -> list[Example]:
-    """The sequences among the files `names`, by split and then in natural order.
-
-    Without a `split`, the names tell it.
-    """
+    """The sequences among the files `names`, in natural order. With no `split`, names tell it."""
+    features, labels = patterns
     found = _matches(root, names, features, labels, numbers)
     paired = _matches(root, names, labels, features, numbers) if labels else {}
     keys = sorted(found, key=lambda key: _DIGITS.sub(_padded, found[key].string))
+    fields = [{name: found[key][name] for name in features.fields} for key in keys]
     splits = (
         [split] * len(keys)
         if split
-        else _splits(root, [found[x] for x in keys], features, splits_from)
+        else _splits(root, [found[x] for x in keys], fields, splits_from)
     )
-    if labels:
-        split_of = dict(zip(keys, splits, strict=True))
-        labelled = {"train", *map(split_of.get, paired)}
-        unpaired = {x: found[x] for x in found.keys() - paired.keys() if split_of[x] in labelled}
-        for these, those, pattern in ((unpaired, paired, labels), (paired, found, features)):
-            for key in sorted(these.keys() - those.keys(), key=lambda key: these[key].string)[:1]:
-                raise ShardmillError(
-                    f"{pattern.name_like(these[key])} is missing from {root}: it pairs with "
-                    f"{these[key].string}. Add the one, or remove the other."
-                )
-    if numbers:
-        present = {int(match[_NUMBER]) for match in found.values()}
-        for absent in (n for n in range(numbers[0], numbers[1] + 1) if n not in present):
-            name = re.sub(r"%\d*d", lambda part: part[0] % absent, features.text)  # noqa: B023
-            raise ShardmillError(f"{name} is missing from {root}. Add it, or change `range`.")
-    numbered = features.numbered
-    rows = [
-        Example(
-            split,
-            found[key].string,
-            paired[key].string if key in paired else None,
-            int(found[key][_NUMBER]) if numbered else None,
-            {name: _field(found[key], name, split) for name in features.fields},
+    labelled = {"train", *(split for key, split in zip(keys, splits, strict=True) if key in paired)}
+    lone = [(match, features) for key, match in paired.items() if key not in found]
+    rows = []
+    for key, split, values in zip(keys, splits, fields, strict=True):
+        match, partner = found[key], paired.get(key)
+        if labels and not partner and split in labelled:
+            lone.append((match, labels))
+        number = int(match[_NUMBER]) if features.numbered else None
+        rows.append(
+            Example(split, match.string, partner.string if partner else None, number, values)
         )
-        for key, split in zip(keys, splits, strict=True)
-    ]
-    return sorted(rows, key=lambda row: row.split)
-
-
-def _field(match: re.Match[str], name: str, split: str) -> str:
-    """`test/1.csv` beside `train/walk/1.csv` has no label."""
-    unlabelled = name == "label" and split != "train" and _split_as_label(match) == split
-    return "" if unlabelled else match[name]
-
-
-def _split_as_label(match: re.Match[str]) -> str | None:
-    """The split whose folder `{label}` took, if the rest of the path names none."""
-    rest = f"{match.string[: match.start('label')]}_{match.string[match.end('label') :]}"
-    return None if split_named(rest) else SPLIT_WORDS.get(match["label"].lower())
+    if lone:
+        raise ShardmillError(
+            f"{lone[0][1].name_like(lone[0][0])} is missing from {root}: it pairs with "
+            f"{lone[0][0].string}. Add the one, or remove the other."
+        )
+    if numbers and len(present := {row.number for row in rows}) <= numbers[1] - numbers[0]:
+        absent = next(number for number in count(numbers[0]) if number not in present)
+        name = re.sub(r"%\d*d", lambda part: part[0] % absent, features.text)
+        raise ShardmillError(f"{name} is missing from {root}. Add it, or change `range`.")
+    return rows
 
 
 def _regex(part: str) -> str:
@@ -172,27 +154,30 @@ def _matches(
 
 
 def _splits(
-    root: Path, found: Sequence[re.Match[str]], pattern: Pattern, splits_from: SplitsFrom
+    root: Path,
+    found: Sequence[re.Match[str]],
+    fields: list[dict[str, str]],
+    splits_from: SplitsFrom,
 ) -> list[str]:
-    """`by_split` is asked once for each kind of name. A label such as `valid` names no split."""
-    kinds = []
-    for match in found:
+    """`by_split` is asked once for each kind of name. A label such as `valid` names no split.
+
+    But `test/1.csv` beside `train/walk/1.csv` is a test file, and loses its label in `fields`.
+    """
+    names = []
+    for match, values in zip(found, fields, strict=True):
         name = match.string
-        for field in reversed(pattern.fields):
+        for field in reversed(values):
             if field != "split":
                 name = f"{name[: match.start(field)]}_{name[match.end(field) :]}"
-        kinds.append(_DIGITS.sub("0", name) if _SPLIT_WORD.search(name) else "")
-    if "label" in pattern.fields and any(kinds):
-        kinds = [kind or _split_as_label(x) or "" for kind, x in zip(kinds, found, strict=True)]
-    firsts = dict(zip(reversed(kinds), (match.string for match in reversed(found)), strict=True))
-    if len(firsts) == 1 and "" in firsts:
+        names.append(name)
+    kinds = [_DIGITS.sub("0", name) if _SPLIT_WORD.search(name) else "" for name in names]
+    if not any(kinds):
         return ["train"] * len(found)
-    paths = {root / (kind or first): kind for kind, first in firsts.items()}
-    if "" in firsts and _SPLIT_WORD.search(firsts[""]):
-        paths = {(path if kind else root / "_"): kind for path, kind in paths.items()}
-    split_of = {
-        paths[x]: split
-        for split, group in by_split(root, paths, splits_from).items()
-        for x in group
-    }
+    plain = names[kinds.index("")] if "" in kinds else ""
+    for at, values in enumerate(fields):
+        if not kinds[at] and values.get(LABEL, "").lower() in SPLIT_WORDS:
+            kinds[at], values[LABEL] = found[at].string, ""
+    paths = {root / (kind or plain): kind for kind in dict.fromkeys(kinds)}
+    groups = by_split(root, paths, splits_from)
+    split_of = {paths[path]: split for split, group in groups.items() for path in group}
     return [split_of[kind] for kind in kinds]

@@ -9,13 +9,18 @@ from pathlib import Path
 import numpy as np
 
 from shardmill.errors import ShardmillError
-from shardmill.readers.tabular.cells import Cells, folded, listed
-from shardmill.readers.tabular.features import Column, Columns
+from shardmill.readers.tabular.cells import (
+    Cells,
+    Column,
+    Columns,
+    as_text,
+    concatenated,
+    folded,
+    listed,
+)
 from shardmill.readers.tabular.files import read_cells
 from shardmill.readers.tabular.layout import Dialect
 from shardmill.readers.tabular.patterns import Example
-from shardmill.readers.tabular.rows import concatenated
-from shardmill.readers.tabular.typed import as_text
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +39,7 @@ def rows_for(
     examples: Sequence[Example], root: Path, table: SideTable, counts: Counter[str]
 ) -> Cells:
     """The table's row for each example."""
-    wanted = listed(table.key) + listed(table.label)
+    wanted = listed(table.key, table.label)
     cells = concatenated(list(read_cells(root / table.file, table.file, table, wanted, counts)))
     rows: dict[str, int] = {}
     for row, text in enumerate(as_text(cells[table.key]).to_pylist()):
@@ -57,8 +62,12 @@ def rows_for(
                 f"{' or '.join(map(repr, dict.fromkeys(keys)))}. Add the row, or remove the file."
             )
         picks[at] = len(cells) + at if found is None else found
-    if not _is_field(examples[0], table.key):
-        _refuse_shared(examples, picks, cells)
+    if table.key not in examples[0].fields and np.bincount(picks).max() > 1:
+        first, second = np.flatnonzero(picks == np.bincount(picks).argmax())[:2]
+        raise ShardmillError(
+            f"{cells.place(picks[first])} fits both {examples[first].file} and "
+            f"{examples[second].file}. Give each a row, with its whole path as the key."
+        )
     absent = picks >= len(cells)
     counts["side table rows that match no file"] += len(cells) - len(np.unique(picks[~absent]))
     if absent.any():  # A split with no labels need not be in the table.
@@ -66,10 +75,6 @@ def rows_for(
         firsts = np.ones(len(files), np.int64)
         cells = concatenated([cells, Cells({}, files, np.arange(len(files)), firsts)])
     return cells.take(picks)
-
-
-def _is_field(example: Example, key: Column) -> bool:
-    return key in example.fields
 
 
 def _key(text: str) -> str:
@@ -82,18 +87,8 @@ def _number(key: str) -> str:
 
 
 def _keys(example: Example, key: Column) -> list[str]:
-    if _is_field(example, key):
+    if key in example.fields:
         return [example.fields[str(key)]]
     name = example.file.rpartition("/")[2]
     stems = [example.file.rpartition(".")[0] or name, name, name.rpartition(".")[0] or name]
     return [example.file, *stems, *([] if example.number is None else [str(example.number)])]
-
-
-def _refuse_shared(examples: Sequence[Example], picks: np.ndarray, cells: Cells) -> None:
-    shared = np.flatnonzero(np.bincount(picks) > 1)
-    if len(shared):
-        first, second = np.flatnonzero(picks == shared[0])[:2]
-        raise ShardmillError(
-            f"{cells.place(shared[0])} fits both {examples[first].file} and "
-            f"{examples[second].file}. Give each a row, with its whole path as the key."
-        )

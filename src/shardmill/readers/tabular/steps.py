@@ -1,19 +1,39 @@
-"""What the readers of sequences in tables share: their options, and facts about a sequence."""
+"""Rows that are the time steps of sequences: their labels, and facts about a whole sequence."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field, StrictInt
 
 from shardmill.errors import ShardmillError
-from shardmill.readers.arrow import to_arrow
-from shardmill.readers.tabular.cells import Cells, ColumnRef, blank, flags
-from shardmill.readers.tabular.features import Columns, FeatureColumns
+from shardmill.readers.arrow import record_batch, to_arrow
+from shardmill.readers.classes import LabelCensus, canonical
+from shardmill.readers.source import LABEL, Source
+from shardmill.readers.tabular.cells import (
+    Cells,
+    Column,
+    Columns,
+    as_text,
+    blank,
+    distinct,
+    file_names,
+    listed,
+)
+from shardmill.readers.tabular.features import FeatureColumns
+from shardmill.readers.tabular.gaps import last_rows
+from shardmill.readers.tabular.labels import (
+    LabelPer,
+    class_labels,
+    is_unlabelled,
+    row_labels,
+    targets,
+)
+from shardmill.readers.tabular.numbers import numbers
 from shardmill.readers.tabular.times import DateOrder
-from shardmill.readers.tabular.typed import as_text
+from shardmill.store.columns import SOURCE_FILE, SOURCE_LINE, Ragged
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,23 +50,75 @@ class Steps(FeatureColumns):
     """The classes in order of id, or their number. A label outside them is refused at its line."""
 
 
-def one_row_each(cells: Cells, offsets: np.ndarray, columns: Sequence[ColumnRef]) -> Cells:
+class SequenceLabels:
+    """Makes labels, and checks classes at their own lines: the stage knows a sequence's first."""
+
+    def __init__(self, options: Steps, per: LabelPer, regression: bool, source: Source) -> None:
+        self._options, self._per, self._regression = options, per, regression
+        self._source, self._census = source, LabelCensus()
+
+    def of_steps(
+        self, split: str, cells: Cells, columns: Column | Columns, offsets: np.ndarray
+    ) -> Any:
+        """The labels of the sequences that start at `offsets`, or None if they have none.
+
+        A target for each step is `[step, k]`. A sequence's one label may stand on any of its rows.
+        """
+        masked = self._per == "step" and self._regression and self._options.missing == "mask"
+        if not masked and is_unlabelled(split, cells, columns):
+            return None
+        if self._per == "step" and self._regression:
+            return Ragged(targets(cells, listed(columns), masked), offsets)
+        if self._per == "step":
+            labels = self.of_rows(split, cells, columns)
+            return pa.LargeListArray.from_arrays(to_arrow(offsets), labels)
+        given = ~np.logical_and.reduce([blank(cells[column]) for column in listed(columns)])
+        lasts = last_rows(given, offsets)
+        if self._per == "sequence":
+            keys = self._keys(cells, listed(columns))
+            cells.refuse(
+                given & (keys != keys[lasts].repeat(np.diff(offsets), 0)).any(1),
+                "has another label than the end of its sequence. Set `label_per: step` to keep "
+                "them all, or `label_per: last`.",
+            )
+        return self.of_rows(split, cells.take(lasts), columns)
+
+    def of_rows(self, split: str, cells: Cells, columns: Column | Columns | None) -> Any:
+        labels = row_labels(split, cells, columns, self._regression)
+        if not isinstance(labels, pa.Array) or self._source.dropped_as:
+            return labels
+        cells.refuse(blank(labels), "has no label. Give it one, or remove the row.")
+        # Only the stage can tell whether -1 means that a split has no labels.
+        if split == "train" or canonical(labels[0].as_py()) != -1:
+            files = pa.DictionaryArray.from_arrays(to_arrow(cells.owners), file_names(cells.files))
+            places = {LABEL: labels, SOURCE_FILE: files, SOURCE_LINE: cells.lines}
+            self._census.add(record_batch(places), LABEL, split, 0)
+        return labels
+
+    def check_classes(self) -> None:
+        self._census.number(self._options.classes)
+
+    def _keys(self, cells: Cells, columns: list[Column]) -> np.ndarray:
+        """Numbers `[row, k]` that are equal where labels are, such as 1 and 1.0."""
+        if self._regression:
+            return np.nan_to_num(numbers(cells, columns), nan=np.inf)
+        (spellings, codes), ids = distinct(class_labels(cells, columns[0])), dict[object, int]()
+        keys = [ids.setdefault(canonical(label), len(ids)) for label in spellings.to_pylist()]
+        return np.array(keys)[codes, None]
+
+
+def one_row_each(cells: Cells, offsets: np.ndarray, columns: Columns | None) -> Cells:
     """Each sequence's first place, and its value in `columns`, which any of its rows may hold."""
     facts = {}
-    for name in map(cells.name, columns):
-        array = cells.columns[name]
-        given = np.flatnonzero(~blank(array))
-        edges = given.searchsorted(offsets)
-        sizes = np.diff(edges)
-        picks = offsets[:-1].copy()
-        picks[sizes > 0] = given[edges[:-1][sizes > 0]]
-        text, firsts = pc.utf8_trim_whitespace(as_text(array)), np.repeat(picks, sizes)
-        differs = flags(pc.not_equal(text.take(to_arrow(given)), text.take(to_arrow(firsts))))
-        if differs.any():
-            at = differs.argmax()
+    for name, array in cells.select(listed(columns)).columns.items():
+        given, codes = ~blank(array), distinct(pc.utf8_trim_whitespace(as_text(array)))[1]
+        lasts = last_rows(given, offsets)
+        ends = lasts.repeat(np.diff(offsets))
+        if (differs := given & (codes != codes[ends])).any():
             raise ShardmillError(
-                f"{cells.place(given[at])} has another {name!r} than {cells.place(firsts[at])}, in "
-                "the same sequence. `keep` is for columns with one value for each sequence."
+                f"{cells.place(ends[differs.argmax()])} has another {name!r} than "
+                f"{cells.place(differs.argmax())}, in the same sequence. `keep` is for columns "
+                "with one value for each sequence."
             )
-        facts[name] = array.take(to_arrow(picks))
-    return replace(replace(cells, columns={}).take(offsets[:-1]), columns=facts)
+        facts[name] = array.take(to_arrow(lasts))
+    return replace(cells.select([]).take(offsets[:-1]), columns=facts)

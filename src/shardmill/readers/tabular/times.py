@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from shardmill.errors import ShardmillError
 from shardmill.readers.arrow import from_arrow, is_text
-from shardmill.readers.tabular.cells import Cells, ColumnRef, distinct, matches
+from shardmill.readers.tabular.cells import Cells, Column, distinct, matches
 from shardmill.readers.tabular.numbers import holds_words, numbers
 
 DateOrder = Literal["day-first", "month-first", "year-first"]
@@ -21,11 +21,12 @@ _OVER_12 = r"(?:1[3-9]|[23]\d)"
 _EPOCH = datetime(1970, 1, 1)
 
 
-def times(cells: Cells, column: ColumnRef, order: DateOrder | None) -> np.ndarray:
+def times(cells: Cells, column: Column, order: DateOrder | None) -> np.ndarray:
     """Int64 for whole numbers, which stay exact, and float64 otherwise. No zone means UTC."""
     array = cells[column]
     if is_text(array.type) and holds_words(array):
-        values = _seconds(cells, pc.utf8_trim_whitespace(array.fill_null("")), order)
+        text = pc.utf8_trim_whitespace(array.fill_null(""))
+        values = _seconds(cells, text, order or order_shown(cells, column))
     else:
         if not array.null_count and not pa.types.is_floating(array.type):
             with suppress(pa.ArrowException):
@@ -43,8 +44,12 @@ def times(cells: Cells, column: ColumnRef, order: DateOrder | None) -> np.ndarra
 def _seconds(cells: Cells, text: pa.Array, order: DateOrder | None) -> np.ndarray:
     if (values := _iso(text)) is not None:
         return values
-    if (unclear := matches(text, f"{_TWO_WAYS}.*")).any():
-        order = order or _order_shown(cells, text, int(unclear.argmax()))
+    if not order and (unclear := matches(text, f"{_TWO_WAYS}.*")).any():
+        cells.refuse(
+            unclear,
+            f"has the date {text[unclear.argmax()].as_py()!r}, which can be read two ways. Set "
+            "`dates: day-first`, `dates: month-first` or `dates: year-first`.",
+        )
     swapped = r"\3-\2-\1" if order == "day-first" else r"\3-\1-\2"
     iso = pc.replace_substring_regex(text, r"^(\d\d?)[./-](\d\d?)[./-](\d{4})\b", swapped)
     iso = pc.replace_substring_regex(iso, r"^(\d{4})[./](\d\d?)[./](\d\d?)\b", r"\1-\2-\3")
@@ -67,15 +72,16 @@ def _iso(text: pa.Array) -> np.ndarray | None:
     return None
 
 
-def _order_shown(cells: Cells, text: pa.Array, row: int) -> DateOrder:
+def order_shown(cells: Cells, column: Column) -> DateOrder | None:
+    """How to read dates such as 01/02/2024, if the column shows it."""
+    if not is_text(cells[column].type) or not holds_words(cells[column]):
+        return None
+    text = pc.utf8_trim_whitespace(cells[column])
+    if _iso(text[:1000]) is not None or matches(text, r"\d\d-\d\d-\d\d\b.*").any():
+        return None
     day_first = matches(text, rf"(?:{_OVER_12}[./-]|\d\d?\.\d\d?\.).*").any()
     month_first = matches(text, rf"\d\d?[./-]{_OVER_12}[./-].*").any()
-    if day_first == month_first or matches(text, r"\d\d-\d\d-\d\d\b.*").any():
-        raise ShardmillError(
-            f"{cells.place(row)}: the date {text[row].as_py()!r} can be read two ways. Set "
-            "`dates: day-first`, `dates: month-first` or `dates: year-first`."
-        )
-    return "day-first" if day_first else "month-first"
+    return None if day_first == month_first else "day-first" if day_first else "month-first"
 
 
 def _parsed(date: str, order: DateOrder | None) -> float:

@@ -12,9 +12,9 @@ from shardmill.errors import ShardmillError
 from shardmill.readers.arrow import list_lengths, to_arrow
 from shardmill.readers.source import LABEL, MOST_ROW_BYTES
 from shardmill.readers.tabular.cells import Cells, matches
-from shardmill.readers.tabular.features import FEATURE, TIME
+from shardmill.readers.tabular.column_types import FEATURE, TIME
 from shardmill.readers.tabular.gaps import Missing, filled, without_missing_ends
-from shardmill.readers.tabular.labels import class_labels, targets
+from shardmill.readers.tabular.labels import row_labels
 from shardmill.readers.tabular.numbers import numbers
 from shardmill.readers.tabular.times import DateOrder, times
 from shardmill.readers.tabular.ts_header import Header
@@ -38,15 +38,13 @@ def series(
     if header.label:
         is_label = np.arange(len(parts)) % (channels + 1) == channels
         labels = replace(lines, columns={LABEL: parts.take(to_arrow(np.flatnonzero(is_label)))})
-        if split == "train" or not matches(labels[LABEL], r"\s*\??\s*").all():
-            columns[LABEL] = (class_labels if header.label == "class" else targets)(labels, LABEL)
+        columns[LABEL] = row_labels(split, labels, LABEL, header.label == "target")
         parts = parts.take(to_arrow(np.flatnonzero(~is_label)))
     items = _pairs(parts, lines, channels) if header.stamped else pc.split_pattern(parts, ",")
     sizes = list_lengths(items).reshape(-1, channels) // (1 + header.stamped)
-    for bare in np.flatnonzero(~sizes.any(1))[:1]:
-        raise ShardmillError(f"{lines.place(bare)} has no values. Give it some, or remove it.")
+    lines.refuse(~sizes.any(1), "has no values. Give it some, or remove it.")
     row, channel = np.divmod(np.repeat(np.arange(sizes.size), sizes.ravel()), channels)
-    cells, flat = replace(lines, columns={}).take(row), items.flatten()
+    cells, flat = lines.select([]).take(row), items.flatten()
     if header.stamped:
         evens = np.arange(0, 2 * len(row), 2)
         texts = {TIME: flat.take(to_arrow(evens)), "value": flat.take(to_arrow(evens + 1))}
@@ -79,8 +77,8 @@ def _parts(lines: Cells, header: Header) -> tuple[pa.Array, int]:
     parts = pc.split_pattern(text, mark)
     found = list_lengths(parts) - bool(header.label)
     channels = header.channels or max(int(found[0]), 1)
-    for row in np.flatnonzero(found != channels)[:1]:
-        label = " before its label" if header.label else ""
+    if (found != channels).any():
+        row, label = np.argmax(found != channels), " before its label" if header.label else ""
         raise ShardmillError(
             f"{lines.place(row)} has {found[row]} channels{label}, where {channels} are expected. "
             "Correct the line, or the header's @dimensions, @classLabel or @timeStamps."
@@ -90,18 +88,16 @@ def _parts(lines: Cells, header: Header) -> tuple[pa.Array, int]:
 
 def _pairs(parts: pa.Array, lines: Cells, channels: int) -> pa.Array:
     """For each channel: time, value, time, value."""
-    for at in np.flatnonzero(~matches(parts, rf"\s*|{_PAIR}(?:,{_PAIR})*"))[:1]:
+    if not (sound := matches(parts, rf"\s*|{_PAIR}(?:,{_PAIR})*")).all():
+        at = sound.argmin()
         raise ShardmillError(
             f"{lines.place(at // channels)}, channel {at % channels} is not a list of "
             "(time,value) pairs. Correct it, or set `@timeStamps false`."
         )
-    bare = pc.replace_substring_regex(parts, r"\s*[()]\s*", "")
-    items = pc.split_pattern(bare, ",")
-    if not (given := np.repeat(list_lengths(items) > 1, list_lengths(items))).all():
-        offsets = Ragged.from_lengths(given, list_lengths(items) // 2 * 2).offsets
-        kept = items.flatten().take(to_arrow(np.flatnonzero(given)))
-        return pa.LargeListArray.from_arrays(to_arrow(offsets), kept)
-    return items
+    items = pc.split_pattern(pc.replace_substring_regex(parts, r"\s*[()]\s*", ""), ",")
+    sizes = list_lengths(items)
+    kept = items.flatten().take(to_arrow(np.flatnonzero(np.repeat(sizes > 1, sizes))))
+    return pa.LargeListArray.from_arrays(to_arrow(np.cumsum([0, *sizes // 2 * 2])), kept)
 
 
 def _by_time(
@@ -112,7 +108,8 @@ def _by_time(
     order = np.lexsort([channel, stamps, row])
     row, stamps, channel = row[order], stamps[order], channel[order]
     new = np.concatenate([[True], (row[1:] != row[:-1]) | (stamps[1:] != stamps[:-1])])
-    for at in np.flatnonzero(~new[1:] & (channel[1:] == channel[:-1]))[:1]:
+    if (twice := ~new[1:] & (channel[1:] == channel[:-1])).any():
+        at = twice.argmax()
         raise ShardmillError(
             f"{cells.place(order[at])}, channel {channel[at]} has two values for the time "
             f"{cells[TIME][order[at]]}. Remove one."
@@ -123,12 +120,12 @@ def _by_time(
 
 
 def _check_sizes(lines: Cells, sizes: np.ndarray, lengths: np.ndarray, header: Header) -> None:
-    if header.length and not header.stamped:
-        for row, channel in np.argwhere(sizes != header.length)[:1]:
-            raise ShardmillError(
-                f"{lines.place(row)} has {sizes[row, channel]} values in channel {channel}, where "
-                f"the header promises {header.length}. Correct it, or set `@equalLength false`."
-            )
+    if header.length and not header.stamped and (sizes != header.length).any():
+        row, channel = np.argwhere(sizes != header.length)[0]
+        raise ShardmillError(
+            f"{lines.place(row)} has {sizes[row, channel]} values in channel {channel}, where "
+            f"the header promises {header.length}. Correct it, or set `@equalLength false`."
+        )
     if 8 * int(lengths.sum()) * sizes.shape[1] > MOST_ROW_BYTES:
         raise ShardmillError(
             f"{lines.place(int(lengths.argmax()))} and the lines near it take over "
