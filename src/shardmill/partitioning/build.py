@@ -1,6 +1,5 @@
 """Run a scheme, then apply the options that all schemes share."""
 
-from collections.abc import Collection
 from dataclasses import fields
 from typing import Any
 
@@ -55,7 +54,7 @@ def make_plan(data: Data, scheme: str, options: Any) -> PartitionPlan:
         split: Holdings(source, found.by_client(owners), assignment.clients)
         for split, (source, found) in seats.items()
     }
-    counts |= _coverage(data, seats.values())
+    counts |= _coverage(data, seats, splits)
     return PartitionPlan(
         clients=assignment.clients,
         splits=splits,
@@ -112,15 +111,19 @@ def class_counts(seats: Seats, labels: Labels, clients: int) -> Cells:
     return Cells(classes, holders, amounts)
 
 
-def _coverage(data: Data, seats: Collection[tuple[str, Seats]]) -> dict[str, int]:
+def _coverage(
+    data: Data, seats: dict[str, tuple[str, Seats]], splits: dict[str, Holdings]
+) -> dict[str, int]:
     """How many rows of each of the dataset's splits no client has, and how many are repeats."""
     counts = {}
     for source, table in data.tables.items():
-        taken, total = np.zeros(table.rows, bool), 0
-        for found in (found for origin, found in seats if origin == source):
-            owned = found.owners != NOBODY
-            taken[owned if found.rows is None else found.rows[owned]] = True
-            total += np.count_nonzero(owned)
-        counts[LEFT_OUT.format(source)] = table.rows - np.count_nonzero(taken)
-        counts[REPEATED.format(source)] = total - np.count_nonzero(taken)
+        used = [split for split, (origin, _) in seats.items() if origin == source]
+        distinct = total = sum(len(splits[split].load().values) for split in used)
+        if any(seats[split][1].rows is not None for split in used):
+            taken = np.zeros(table.rows, bool)
+            for split in used:
+                taken[splits[split].load().values] = True
+            distinct = int(taken.sum())
+        counts[LEFT_OUT.format(source)] = table.rows - distinct
+        counts[REPEATED.format(source)] = total - distinct
     return counts
