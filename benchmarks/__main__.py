@@ -7,7 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks import harness
-from shardmill.threads import cores
+from shardmill.base.threads import cores
 
 SUITES = {
     "images": "Serving images",

@@ -13,12 +13,12 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic import ByteSize
 
 from shardmill.catalog import synthetic
+from shardmill.ingest.holdout import Holdout
+from shardmill.loading.settings import Settings
 from shardmill.params import download, materialize, partition
 from shardmill.partitioning.options import Common
 from shardmill.partitioning.schemes import SCHEMES, scheme_module
 from shardmill.readers import READERS, reader
-from shardmill.readers.holdout import Holdout
-from shardmill.runtime.settings import Settings
 from shardmill.text.options import Embed, Fitted, Pretrained, Tokenizing
 
 PAGE = Path(__file__).with_name("params.md")

@@ -15,9 +15,9 @@ from prefect.states import Completed, Failed, State
 from prefect.utilities.annotations import quote
 
 from shardmill.base.credentials import public
-from shardmill.errors import ShardmillError
+from shardmill.base.errors import ShardmillError
+from shardmill.base.threads import cores
 from shardmill.flows.artifacts import attach
-from shardmill.threads import cores
 from shardmill.workspace import recovery
 from shardmill.workspace.plan import Job, exclusive, make_plan
 from shardmill.workspace.processes import Group, uninterrupted

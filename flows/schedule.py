@@ -19,8 +19,8 @@ from prefect.types.entrypoint import EntrypointType
 from pydantic import ValidationError
 
 from shardmill.base.credentials import public
+from shardmill.base.errors import ShardmillError
 from shardmill.base.locks import locked
-from shardmill.errors import ShardmillError
 from shardmill.flows.pipeline import pipeline
 from shardmill.flows.server import connected
 from shardmill.workspace.layout import STATE

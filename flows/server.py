@@ -15,8 +15,8 @@ import prefect
 from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
 
 from shardmill.base.credentials import public
+from shardmill.base.errors import ShardmillError
 from shardmill.base.locks import locked
-from shardmill.errors import ShardmillError
 from shardmill.workspace.layout import STATE
 from shardmill.workspace.processes import PYTHON, Group
 

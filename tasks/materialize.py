@@ -9,15 +9,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from shardmill.errors import ShardmillError
-from shardmill.executor import ordered_map
+from shardmill.base.errors import ShardmillError
+from shardmill.ingest import arrow
+from shardmill.ingest.classes import LabelCensus, Numbering, place_of
+from shardmill.ingest.executor import ordered_map
+from shardmill.ingest.holdout import model_inputs, with_input_key
+from shardmill.ingest.source import INPUT_KEY, Source
+from shardmill.ingest.spool import mismatch, read_spooled, spool
+from shardmill.ingest.unlabelled import settle_labels
 from shardmill.params.materialize import Entry, Storage
-from shardmill.readers import arrow, reader
-from shardmill.readers.classes import LabelCensus, Numbering, place_of
-from shardmill.readers.holdout import model_inputs, with_input_key
-from shardmill.readers.source import INPUT_KEY, Source
-from shardmill.readers.spool import mismatch, read_spooled, spool
-from shardmill.readers.unlabelled import settle_labels
+from shardmill.readers import reader
 from shardmill.store import statistics
 from shardmill.store.columns import INDEX, Column, Ragged, Traits
 from shardmill.store.manifest import ASSETS, File, Manifest, Shard, read_manifest, write_manifest

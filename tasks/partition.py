@@ -17,7 +17,7 @@ def run(entry: Entry, root: Path, out: Path) -> str:
     """Build one entry of the workspace at `root` into `out`, and say what was built."""
     dataset = Files(output(root, "materialize", entry.subject.dataset))
     if file := getattr(entry.options, "file", None):
-        from shardmill.text.side_files import SideFiles
+        from shardmill.ingest.side_files import SideFiles
 
         SideFiles(root, dataset.folder, entry.subject.checksums).path(file)
     data = Data.of(dataset, entry.common, root)

@@ -18,18 +18,18 @@ from typing import TYPE_CHECKING, Any
 
 import xxhash
 
-from shardmill.cache import cache_folder, recall, remember, turn
+from shardmill.base.cache import cache_folder, recall, remember, turn
+from shardmill.base.errors import ShardmillError
+from shardmill.base.terminal import printable
 from shardmill.catalog import CATALOG, lookup
-from shardmill.errors import ShardmillError
 from shardmill.params import parse_entry
 from shardmill.params.download import FromCatalog, Limits
 from shardmill.params.materialize import Storage
 from shardmill.params.parsing import Place
 from shardmill.store.checksums import describe_file
-from shardmill.terminal import printable
 
 if TYPE_CHECKING:
-    from shardmill.runtime.dataset import Dataset
+    from shardmill.api.dataset import Dataset
 
 _PLACE = Place("prepare()")
 
@@ -45,7 +45,7 @@ def prepare(input: str | os.PathLike[str], **options: Any) -> "Dataset":
     of shardmill's release builds it anew. Processes that ask together share one build.
     If anything was dropped, cut or filled, it prints the build's summary to standard error.
     """
-    from shardmill.runtime.opening import open_dataset
+    from shardmill.api.opening import open_dataset
     from shardmill.tasks.materialize import summary
 
     data = open_dataset(build(input, options))

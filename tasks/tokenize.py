@@ -8,23 +8,25 @@ from typing import Any
 
 import pyarrow as pa
 
-from shardmill.errors import ShardmillError
+from shardmill.base.errors import ShardmillError
+from shardmill.ingest import batch_steps as passes
+from shardmill.ingest.arrow import is_ragged, is_text
+from shardmill.ingest.backlog import Backlog
+from shardmill.ingest.classes import LabelCensus, Numbering
+from shardmill.ingest.holdout import WHOLE_ROW, with_input_key
+from shardmill.ingest.side_files import SideFiles
+from shardmill.ingest.source import CLASS, LABEL, Batches, Source
+from shardmill.ingest.unlabelled import settle_labels
 from shardmill.params.tokenize import Entry
 from shardmill.readers import reader
-from shardmill.readers.arrow import is_ragged, is_text
-from shardmill.readers.backlog import Backlog
-from shardmill.readers.classes import LabelCensus, Numbering
-from shardmill.readers.holdout import WHOLE_ROW, with_input_key
-from shardmill.readers.source import CLASS, LABEL, Batches, Source
+from shardmill.readers.text import resources
 from shardmill.readers.text_files import UTF8
 from shardmill.readers.tokens import write_tokens
-from shardmill.readers.unlabelled import settle_labels
 from shardmill.store.columns import Traits
 from shardmill.store.staging import staged
-from shardmill.text import passes, resources, windows
+from shardmill.text import windows
 from shardmill.text.job import Job, holds_lists
 from shardmill.text.options import CHARACTERS, Fitted
-from shardmill.text.side_files import SideFiles
 
 
 def run(entry: Entry, root: Path, out: Path) -> str:

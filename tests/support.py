@@ -36,9 +36,9 @@ def run_entry(section, root, out, **options):
 
 def write(out, splits, traits=None, classes=None, attributes=None, **storage):
     """Store {split: {column: values}} as a dataset. `image`, `features` and `label` are served."""
+    from shardmill.ingest.arrow import record_batch
+    from shardmill.ingest.source import CLASS, FEATURES, IMAGE, Source
     from shardmill.params.materialize import Storage
-    from shardmill.readers.arrow import record_batch
-    from shardmill.readers.source import CLASS, FEATURES, IMAGE, Source
     from shardmill.tasks.materialize import write_dataset
 
     source = Source(

@@ -16,7 +16,7 @@ from torchvision.transforms import v2
 
 import shardmill
 from benchmarks import generated, harness
-from shardmill.threads import cores
+from shardmill.base.threads import cores
 
 ROWS, BATCH, DEVICE = 50_000, 256, "cuda"
 TRANSFORM = v2.Compose(

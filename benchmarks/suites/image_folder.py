@@ -22,11 +22,11 @@ import numpy as np
 from PIL import Image
 
 from benchmarks import harness
+from shardmill.base.threads import cores
 from shardmill.params import parse_entry
 from shardmill.params.parsing import Place
-from shardmill.readers.decoding import Decoder, Decoding
+from shardmill.readers.images.decoding import Decoder, Decoding
 from shardmill.tasks import materialize
-from shardmill.threads import cores
 
 REPEATS = 3
 

@@ -25,7 +25,7 @@ from ruamel.yaml import YAML
 
 from benchmarks.harness import call, figure, seconds
 from shardmill import params
-from shardmill.executor import SCHEDULER_VARIABLE
+from shardmill.ingest.executor import SCHEDULER_VARIABLE
 from shardmill.workspace.create import complete
 from shardmill.workspace.stage import run_stage
 

@@ -29,7 +29,7 @@ import shardmill
 from benchmarks import harness
 from shardmill.params import parse_entry
 from shardmill.params.parsing import Place
-from shardmill.readers import conll, nli, sst
+from shardmill.readers.text import conll, nli, sst
 from shardmill.readers.tokens import write_tokens
 from shardmill.tasks import materialize, tokenize
 

@@ -3,14 +3,14 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from shardmill.errors import ShardmillError
+from shardmill.base.errors import ShardmillError
 
 if TYPE_CHECKING:
-    from shardmill.runtime.clients import Client, Partition
-    from shardmill.runtime.dataset import Dataset
-    from shardmill.runtime.loader import Loader
-    from shardmill.runtime.opening import open_dataset, open_partition
-    from shardmill.runtime.split import Split, concat
+    from shardmill.api.clients import Client, Partition
+    from shardmill.api.dataset import Dataset
+    from shardmill.api.opening import open_dataset, open_partition
+    from shardmill.api.split import Split, concat
+    from shardmill.loading.loader import Loader
     from shardmill.tasks.prepare import prepare
 
 __all__ = [
@@ -28,14 +28,14 @@ __all__ = [
 
 # Imported on first use, so that the command line does not wait for torch.
 _HOMES = {
-    "Client": "runtime.clients",
-    "Dataset": "runtime.dataset",
-    "Loader": "runtime.loader",
-    "Partition": "runtime.clients",
-    "Split": "runtime.split",
-    "concat": "runtime.split",
-    "open_dataset": "runtime.opening",
-    "open_partition": "runtime.opening",
+    "Client": "api.clients",
+    "Dataset": "api.dataset",
+    "Loader": "loading.loader",
+    "Partition": "api.clients",
+    "Split": "api.split",
+    "concat": "api.split",
+    "open_dataset": "api.opening",
+    "open_partition": "api.opening",
     "prepare": "tasks.prepare",
 }
 

@@ -9,7 +9,7 @@ from torchvision.transforms import v2
 
 import shardmill
 from benchmarks import generated
-from shardmill.runtime import feed
+from shardmill.loading import feed
 from shardmill.store.columns import Ragged
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")

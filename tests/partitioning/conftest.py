@@ -1,7 +1,7 @@
 import pytest
-from partition_cases import small
 
 import shardmill
+from partition_cases import small
 
 
 @pytest.fixture(scope="session")

@@ -6,9 +6,9 @@ import re
 import numpy as np
 import pytest
 import torch
-from partition_cases import loaded, rows_of, stage
 
 import shardmill
+from partition_cases import loaded, rows_of, stage
 from shardmill import ShardmillError
 
 

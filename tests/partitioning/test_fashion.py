@@ -13,9 +13,9 @@ import sys
 import numpy as np
 import pytest
 import torch
-from partition_cases import command, loaded
 
 import shardmill
+from partition_cases import command, loaded
 from support import ROOT, doc_blocks, fashion_mnist
 
 PAGE = "docs/partitions.md"

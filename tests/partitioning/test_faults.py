@@ -4,8 +4,9 @@ import json
 
 import numpy as np
 import pytest
-from partition_cases import labelled, loaded, rows_of
 from scipy.stats import beta
+
+from partition_cases import labelled, loaded, rows_of
 
 
 def all_rows(clients, split="train"):

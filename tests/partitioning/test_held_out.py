@@ -4,9 +4,9 @@ import json
 
 import numpy as np
 import pytest
-from partition_cases import CASES, columns, command, loaded, rows_of, stage
 
 import shardmill
+from partition_cases import CASES, columns, command, loaded, rows_of, stage
 from support import run_entry, write
 
 

@@ -12,10 +12,10 @@ import pytest
 import torch
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from partition_cases import CASES, loaded, rows_of, stage
 from scipy.spatial.distance import jensenshannon
 
 import shardmill
+from partition_cases import CASES, loaded, rows_of, stage
 from shardmill.partitioning.schemes import SCHEMES
 from support import ROOT, write
 

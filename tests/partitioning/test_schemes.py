@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from partition_cases import labelled, loaded, rows_of
 
 import shardmill
+from partition_cases import labelled, loaded, rows_of
 from shardmill.store.columns import Ragged
 from support import write
 

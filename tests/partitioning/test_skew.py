@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from partition_cases import labelled, loaded
 from scipy.stats import ks_2samp
 from torchvision.transforms import v2
 
 import shardmill
+from partition_cases import labelled, loaded
 from support import write
 
 FLOWER = json.loads((Path(__file__).parent / "recorded/flower.json").read_text())

@@ -11,10 +11,10 @@ from pathlib import Path
 import matplotlib
 import numpy as np
 import pytest
-from partition_cases import columns, loaded, rows_of, small, stage
 from PIL import Image
 
 import shardmill
+from partition_cases import columns, loaded, rows_of, small, stage
 from shardmill import ShardmillError
 from shardmill.partitioning import report, stored
 from shardmill.store.manifest import read_manifest, write_manifest

@@ -11,9 +11,9 @@ from tempfile import TemporaryDirectory
 
 import h5py
 import numpy as np
-from images.layouts import encoded, idx, noise, parquet, pickled, saved, tff
 from scipy.io import savemat
 
+from layouts import encoded, idx, noise, parquet, pickled, saved, tff
 from support import run_entry
 
 LABELS = {"train": [0, 1, 1, 0], "test": [1, 0]}

@@ -5,11 +5,11 @@ import re
 from dataclasses import fields
 
 import pytest
-from images.stored import put
-from readers.samples import LABELS, SAMPLES
 
+from readers.samples import LABELS, SAMPLES
 from shardmill import ShardmillError, open_dataset
 from shardmill.readers import READERS, reader
+from stored import put
 from support import run_entry
 
 FIXED_NAMES = {"cifar", "cifar-mnist", "tokens"}

@@ -61,7 +61,7 @@ def test_a_damaged_shard_is_named_with_the_remedy(tmp_path, format, compression,
 @pytest.mark.parametrize("options", READS)
 @pytest.mark.parametrize("warm", [False, True])
 def test_a_rebuild_never_mixes_versions(tmp_path, monkeypatch, format, compression, options, warm):
-    monkeypatch.setattr("shardmill.runtime.feed.CHUNK_BYTES", 1)
+    monkeypatch.setattr("shardmill.loading.feed.CHUNK_BYTES", 1)
     path = write(tmp_path / "d", format=format, compression=compression)
     expected = shardmill.open_dataset(path)["train"]["image"].tolist()
     train = shardmill.open_dataset(path)["train"]

@@ -78,7 +78,7 @@ def test_every_pass_checks_all_of_many_shards(tmp_path):
 
 
 def test_a_change_within_a_pass_is_not_served(tmp_path, monkeypatch):
-    monkeypatch.setattr("shardmill.runtime.feed.CHUNK_BYTES", 1)
+    monkeypatch.setattr("shardmill.loading.feed.CHUNK_BYTES", 1)
     train, file, offset = opened(tmp_path, "hdf5")
     READS["loader"](train)
     batches = iter(train.loader(1))

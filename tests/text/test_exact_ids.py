@@ -190,5 +190,5 @@ def test_forgetting_words_changes_no_id(monkeypatch, small_bert, put, build, row
     folder = write_texts(put, text=awkward(500, 6))
     whole = rows(build(folder, "table", small_bert, text="text")["train"])
     monkeypatch.setattr("shardmill.text.memory.MOST_REMEMBERED", 5)
-    monkeypatch.setattr("shardmill.text.passes.TASK_BYTES", 500)
+    monkeypatch.setattr("shardmill.ingest.batch_steps.TASK_BYTES", 500)
     assert rows(build(folder, "table", small_bert, text="text")["train"]) == whole

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import shardmill
-from shardmill.text.nli_export import export
+from shardmill.exports.nli_hdf5 import export
 from support import real_data, run_entry
 
 BERT = "google-bert/bert-base-uncased"

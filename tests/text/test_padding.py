@@ -69,7 +69,7 @@ def test_a_stored_tokenizer_that_names_no_side_has_that_of_its_class(xlnet, put,
 
 
 def test_the_classes_that_pad_on_the_left_are_known():
-    from shardmill.runtime.fillers import LEFT_PADDERS
+    from shardmill.loading.assembly.fillers import LEFT_PADDERS
 
     found = {
         node.name.partition("Tokenizer")[0]

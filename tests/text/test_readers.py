@@ -8,7 +8,7 @@ import pytest
 
 from shardmill.catalog import CATALOG
 from shardmill.downloading import archives
-from shardmill.readers.sst import parse_tree
+from shardmill.readers.text.sst import parse_tree
 from support import real_data
 
 NLI = ["entailment", "neutral", "contradiction"]
@@ -76,7 +76,7 @@ def test_numbered_files_are_not_taken_for_a_pair(name, put, refusal):
 
 
 def test_lines_stay_together_across_blocks(put, build, monkeypatch):
-    monkeypatch.setattr("shardmill.readers.tabular.lines.BLOCK", 20)
+    monkeypatch.setattr("shardmill.readers.tables.lines.BLOCK", 20)
     rows = [("a" * (n % 30 + 1), str(n)) if n % 7 else ("", " ") for n in range(100)]
     files = {f"sent{n + 1}.txt": "\n".join(row[n] for row in rows) + "\n" * 50 * n for n in (0, 1)}
     train = build(put(files), "lines", keep_text=True)["train"]

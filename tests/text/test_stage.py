@@ -7,7 +7,7 @@ import huggingface_hub
 import pytest
 
 import shardmill
-from shardmill.executor import SCHEDULER_VARIABLE
+from shardmill.ingest.executor import SCHEDULER_VARIABLE
 from support import run_entry
 
 
@@ -25,7 +25,7 @@ def contents(folder):
 
 @pytest.fixture
 def tokenize(tmp_path, monkeypatch):
-    monkeypatch.setattr("shardmill.text.passes.TASK_BYTES", 4000)
+    monkeypatch.setattr("shardmill.ingest.batch_steps.TASK_BYTES", 4000)
 
     def tokenize(out, root=tmp_path, **options):
         options = {"input": "in", "reader": "table", "text": "text", "label": "y"} | options

@@ -6,7 +6,7 @@ import h5py
 import pytest
 
 import shardmill
-from shardmill.text.nli_export import export
+from shardmill.exports.nli_hdf5 import export
 from support import run_entry
 
 TABLE = {"train.csv": "text,label\na b,0\nc,1\n"}

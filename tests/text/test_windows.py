@@ -6,7 +6,7 @@ import h5py
 import pytest
 
 from shardmill.catalog import CATALOG
-from shardmill.readers.leaf import ALPHABET
+from shardmill.readers.text.leaf import ALPHABET
 from support import real_data
 
 
@@ -59,7 +59,7 @@ def test_roles_are_joined_and_stored_once(tmp_path, build):
 
 @pytest.mark.parametrize("block", [1, 30, 1 << 20])
 def test_runs_are_joined_across_batches(block, put, build, monkeypatch):
-    monkeypatch.setattr("shardmill.text.passes.TASK_BYTES", block)
+    monkeypatch.setattr("shardmill.ingest.batch_steps.TASK_BYTES", block)
     keys = ["a", "aa", "aab", "b", "cd", "d", "e", "a"]
     files = {
         f"{n}.csv": "k,t,u\n" + "".join(f"{key},t{n},u{n}\n" for key in group)

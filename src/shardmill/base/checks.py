@@ -6,7 +6,7 @@ from numbers import Integral
 from types import UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
-from shardmill.errors import ShardmillError, suggest
+from shardmill.base.errors import ShardmillError, suggest
 
 _KINDS = {bool: "true or false", str: "text", dict: "a mapping"}
 

@@ -3,7 +3,7 @@
 import numpy as np
 import xxhash
 
-from shardmill.jit import inline, kernel
+from shardmill.base.jit import inline, kernel
 
 GAMMA = np.uint64(0x9E3779B97F4A7C15)
 """What SplitMix64 adds to its state for each output."""

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from shardmill.errors import ShardmillError
+from shardmill.base.errors import ShardmillError
 
 
 @contextmanager

@@ -1,8 +1,8 @@
 """Public data sets by name."""
 
+from shardmill.base.errors import unknown
 from shardmill.catalog import images, sequences, text
 from shardmill.catalog.entry import CatalogEntry
-from shardmill.errors import unknown
 
 CATALOG: dict[str, CatalogEntry] = images.ENTRIES | text.ENTRIES | sequences.ENTRIES
 

@@ -7,12 +7,12 @@ from typing import Annotated
 import typer
 
 from shardmill.base.credentials import public
+from shardmill.base.errors import ShardmillError
 from shardmill.cli.add import add
 from shardmill.cli.compare import compare
 from shardmill.cli.export import export
 from shardmill.cli.pipeline import build, init, serve, stage
 from shardmill.cli.show import show, verify
-from shardmill.errors import ShardmillError
 
 app = typer.Typer(
     no_args_is_help=True,

@@ -20,7 +20,7 @@ def add(
             typer.echo(f"{name:{width}}  {entry.summary}\n{'':{width}}  licence: {entry.licence}")
         return
 
-    from shardmill.catalog.adding import add_entries
+    from shardmill.workspace.adding import add_entries
 
     for name, entry in [(name, lookup(name)) for name in names]:
         if sections := add_entries(Path("params.yaml"), name, entry.params(name)):

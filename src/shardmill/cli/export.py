@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from shardmill.errors import ShardmillError
+from shardmill.base.errors import ShardmillError
 
 
 class Layout(StrEnum):
@@ -57,7 +57,7 @@ def export(
     if layout == Layout.NLI_HDF5:
         if one_client or stored.is_partition(path):
             raise ShardmillError("nli-hdf5 is made from a dataset. Export the client first.")
-        from shardmill.text import nli_export
+        from shardmill.exports import nli_hdf5 as nli_export
 
         typer.echo(nli_export.export(path, out, batch_size or _BATCH_SIZE))
     elif batch_size is not None:
@@ -68,8 +68,8 @@ def export(
             "--layout nli-hdf5."
         )
     elif one_client:
-        from shardmill.runtime.opening import open_partition
-        from shardmill.tasks.silo import write_silo
+        from shardmill.api.opening import open_partition
+        from shardmill.exports.silo import write_silo
 
         if layout in (Layout.NPZ, Layout.JSON) or out.suffix.lower() in (".npz", ".json"):
             raise ShardmillError(

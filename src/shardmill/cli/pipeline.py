@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from shardmill.errors import ShardmillError
+from shardmill.base.errors import ShardmillError
 
 Names = Annotated[
     list[str] | None,

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from shardmill.errors import ShardmillError
-from shardmill.terminal import printable, table
+from shardmill.base.errors import ShardmillError
+from shardmill.base.terminal import printable, table
 
 if TYPE_CHECKING:
     from shardmill.store.columns import Column
@@ -36,8 +36,8 @@ def verify(paths: Paths) -> None:
 
 
 def _verify_dataset(path: Path) -> None:
+    from shardmill.base.threads import cores, pool
     from shardmill.store.files import Files
-    from shardmill.threads import cores, pool
 
     files = Files(path)
 

@@ -17,7 +17,7 @@ from itertools import chain
 from pathlib import Path
 from typing import IO, Any, cast
 
-from shardmill.errors import ShardmillError
+from shardmill.base.errors import ShardmillError
 
 MOST_MEMBERS = 5_000_000
 MOST_DEPTH = 64

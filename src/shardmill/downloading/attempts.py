@@ -15,8 +15,8 @@ from urllib.parse import quote
 import httpx
 
 from shardmill.base.credentials import VARIABLE, public
+from shardmill.base.errors import ShardmillError
 from shardmill.catalog.entry import Remote
-from shardmill.errors import ShardmillError
 from shardmill.params.download import Limits
 
 Result = TypeVar("Result")

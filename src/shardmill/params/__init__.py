@@ -7,7 +7,7 @@ from typing import Any
 
 from ruamel.yaml import YAML, YAMLError
 
-from shardmill.errors import ShardmillError, suggest
+from shardmill.base.errors import ShardmillError, suggest
 from shardmill.params.parsing import Place
 
 SECTIONS = ("download", "tokenize", "materialize", "partition")

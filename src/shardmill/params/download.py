@@ -10,9 +10,9 @@ from urllib.parse import quote, urlsplit
 
 from pydantic import ByteSize, Field
 
+from shardmill.base.errors import suggest
 from shardmill.catalog import CATALOG
 from shardmill.catalog.entry import Remote
-from shardmill.errors import suggest
 from shardmill.params.parsing import Place, choice, parse
 
 _DIGITS = {"sha256": 64, "md5": 32}

@@ -6,11 +6,11 @@ from typing import Annotated, Any
 
 from pydantic import ByteSize, Field, StrictInt
 
-from shardmill.errors import ShardmillError
+from shardmill.base.errors import ShardmillError
+from shardmill.ingest.classes import MOST_CLASSES
+from shardmill.ingest.holdout import Holdout
 from shardmill.params.parsing import Place, choice, parse
 from shardmill.readers import READERS, reader
-from shardmill.readers.classes import MOST_CLASSES
-from shardmill.readers.holdout import Holdout
 from shardmill.store.manifest import Compression, Format
 
 _CODECS = {"hdf5": "gzip", "zarr": "zstd"}

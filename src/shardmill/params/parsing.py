@@ -9,7 +9,7 @@ from typing import Any, Literal, get_args, get_origin, get_type_hints
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 from ruamel.yaml import CommentedMap
 
-from shardmill.errors import ShardmillError, suggest
+from shardmill.base.errors import ShardmillError, suggest
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from shardmill.errors import ShardmillError
+from shardmill.base.errors import ShardmillError
 from shardmill.partitioning import holdout
 from shardmill.partitioning.apportion import NOBODY, Cells, deal, share_out
 from shardmill.partitioning.assignment import Assignment, Seats

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from shardmill.errors import ShardmillError, suggest
+from shardmill.base.errors import ShardmillError, suggest
 from shardmill.partitioning.apportion import NOBODY, group, tally
 from shardmill.partitioning.options import Common
 from shardmill.store.columns import Ragged, Values

@@ -6,10 +6,10 @@ from dataclasses import asdict, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from shardmill.base.terminal import printable, table
 from shardmill.partitioning.options import Common
 from shardmill.partitioning.plan import PartitionPlan
 from shardmill.partitioning.schemes import scheme_module
-from shardmill.terminal import printable, table
 
 if TYPE_CHECKING:
     from shardmill.partitioning.report import Report

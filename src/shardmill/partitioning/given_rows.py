@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from shardmill.errors import ShardmillError
+from shardmill.base.errors import ShardmillError
 from shardmill.partitioning.assignment import Seats
 from shardmill.store.columns import Ragged
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from shardmill.errors import ShardmillError
+from shardmill.base.errors import ShardmillError
 from shardmill.partitioning.apportion import NOBODY, apportion_runs, group
 from shardmill.partitioning.assignment import Seats
 from shardmill.partitioning.data import TRAIN, Data, Labels

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from shardmill.base.atomic import replace_file
-from shardmill.errors import ShardmillError
+from shardmill.base.errors import ShardmillError
 from shardmill.partitioning.data import TRAIN
 from shardmill.partitioning.plan import PartitionPlan
 

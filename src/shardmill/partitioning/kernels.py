@@ -6,7 +6,7 @@ quickly. Callers import this module late: checking params.yaml should not wait f
 
 import numpy as np
 
-from shardmill.jit import kernel, prefetch
+from shardmill.base.jit import kernel, prefetch
 
 _AHEAD = 16
 """How many steps early a random place is asked for. Millions of rows do not fit a cache."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 from shardmill.base.checks import Checked, Within
-from shardmill.errors import ShardmillError
+from shardmill.base.errors import ShardmillError
 
 Count = Annotated[int, Within(1)]
 ClientCount = Annotated[int, Within(1, 10_000_000)]

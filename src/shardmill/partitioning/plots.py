@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
 from shardmill.base.atomic import replace_file
-from shardmill.errors import ShardmillError
+from shardmill.base.errors import ShardmillError
 from shardmill.partitioning.data import TRAIN
 from shardmill.partitioning.describing import settings, shortened
 from shardmill.partitioning.report import Report

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from shardmill.errors import ShardmillError
+from shardmill.base.errors import ShardmillError
 from shardmill.partitioning.apportion import NOBODY, apportion, group, run_numbers
 from shardmill.partitioning.assignment import Assignment, Pools, Seats
 from shardmill.partitioning.data import TRAIN, Data

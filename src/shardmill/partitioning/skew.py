@@ -6,8 +6,8 @@ from functools import cache, lru_cache
 
 import numpy as np
 
+from shardmill.base.errors import ShardmillError
 from shardmill.base.keys import row_keys
-from shardmill.errors import ShardmillError
 from shardmill.partitioning.apportion import NOBODY
 from shardmill.partitioning.data import Data
 from shardmill.partitioning.draws import stream

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from shardmill.errors import ShardmillError
+from shardmill.base.errors import ShardmillError
 from shardmill.partitioning import describing
 from shardmill.partitioning.data import TRAIN, Data
 from shardmill.partitioning.options import Common

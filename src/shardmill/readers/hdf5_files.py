@@ -7,7 +7,7 @@ from typing import Any
 
 import h5py
 
-from shardmill.errors import ShardmillError
+from shardmill.base.errors import ShardmillError
 
 
 @contextmanager

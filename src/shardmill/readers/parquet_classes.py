@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from shardmill.errors import ShardmillError
-from shardmill.readers.arrow import to_arrow
-from shardmill.readers.classes import canonical
-from shardmill.readers.source import Source
+from shardmill.base.errors import ShardmillError
+from shardmill.ingest.arrow import to_arrow
+from shardmill.ingest.classes import canonical
+from shardmill.ingest.source import Source
 
 
 def class_names(schema: pa.Schema, column: str) -> list[str] | None:

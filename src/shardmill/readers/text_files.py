@@ -12,7 +12,7 @@ from typing import Annotated, Any, TextIO
 import pyarrow as pa
 from pydantic import AfterValidator
 
-from shardmill.errors import ShardmillError
+from shardmill.base.errors import ShardmillError
 
 _CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 COMPRESSED_SUFFIXES = tuple(_CODECS)

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from shardmill.errors import ShardmillError
-from shardmill.readers.source import Source
-from shardmill.readers.spool import read_spooled, spool
+from shardmill.base.errors import ShardmillError
+from shardmill.ingest.source import Source
+from shardmill.ingest.spool import read_spooled, spool
 from shardmill.store.columns import Traits
 from shardmill.store.manifest import ASSETS, REMEDY
 from shardmill.store.writer import describe_files

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from shardmill.errors import ShardmillError
+from shardmill.base.errors import ShardmillError
 from shardmill.store.buffers import allocate
 from shardmill.store.checksums import describe_file
 from shardmill.store.manifest import ASSETS, REMEDY, read_manifest

@@ -6,7 +6,7 @@ where the block lies in memory, or 0 until it has been loaded and checked.
 
 import numpy as np
 
-from shardmill.jit import copy_bytes, inline, kernel, prefetch
+from shardmill.base.jit import copy_bytes, inline, kernel, prefetch
 
 AHEAD = 4
 """How many rows before its use a row is prefetched."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from shardmill.errors import ShardmillError
+from shardmill.base.errors import ShardmillError
 from shardmill.store.manifest import ASSETS
 from shardmill.store.table import Table
 

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import xxhash
 
-from shardmill.errors import ShardmillError
+from shardmill.base.errors import ShardmillError
 from shardmill.store.columns import Column
 from shardmill.store.soundness import check_manifest
 from shardmill.store.staging import staging_folder

@@ -9,7 +9,7 @@ from time import monotonic
 
 import numpy as np
 
-from shardmill.errors import ShardmillError
+from shardmill.base.errors import ShardmillError
 from shardmill.store.checksums import checksum
 from shardmill.store.manifest import REMEDY, File
 

@@ -7,7 +7,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from shardmill import threads
+from shardmill.base import threads
 from shardmill.store import gather
 from shardmill.store.blocks import Blocks
 

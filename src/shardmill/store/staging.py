@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from shardmill.base.errors import ShardmillError
 from shardmill.base.locks import locked
-from shardmill.errors import ShardmillError
 
 _checks: dict[Path, Callable[[Path], None]] = {}
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from shardmill.errors import ShardmillError
+from shardmill.base.errors import ShardmillError
 from shardmill.store import gather
 from shardmill.store.blocks import Blocks
 from shardmill.store.buffers import allocate

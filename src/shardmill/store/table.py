@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from shardmill.errors import OutOfRange, UnknownName, unknown
+from shardmill.base.errors import OutOfRange, UnknownName, unknown
 from shardmill.store.columns import Column, Ragged, Values
 from shardmill.store.files import Files
 from shardmill.store.manifest import Manifest

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from shardmill.errors import ShardmillError
+from shardmill.base.errors import ShardmillError
 from shardmill.store.columns import Ragged, Values
 from shardmill.store.pages import Pages
 from shardmill.store.stored_table import StoredTable

@@ -6,8 +6,8 @@ from typing import cast
 import numpy as np
 import pyarrow as pa
 
-from shardmill.errors import ShardmillError
-from shardmill.readers.arrow import from_arrow
+from shardmill.base.errors import ShardmillError
+from shardmill.ingest.arrow import from_arrow
 from shardmill.store.columns import Ragged
 from shardmill.text.spans import side_by_side
 from shardmill.text.tokenizer import Tokenizer

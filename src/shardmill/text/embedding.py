@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from shardmill.errors import ShardmillError
-from shardmill.readers.classes import place_of
-from shardmill.readers.token_columns import EMBEDDING, encoder_output
+from shardmill.base.errors import ShardmillError
+from shardmill.ingest.batch_steps import extended
+from shardmill.ingest.classes import place_of
+from shardmill.readers.text.token_columns import EMBEDDING, encoder_output
 from shardmill.store.columns import Ragged, Traits
 from shardmill.text import pretrained, steps
 from shardmill.text.options import Embed
-from shardmill.text.passes import extended
 from shardmill.text.spans import positions
 from shardmill.text.steps import INPUT_IDS, TOKEN_TYPES
 from shardmill.text.template import Template

@@ -17,8 +17,8 @@ import pyarrow.compute as pc
 import tokenizers
 from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
 
-from shardmill.executor import ordered_map
-from shardmill.readers.arrow import from_arrow
+from shardmill.ingest.arrow import from_arrow
+from shardmill.ingest.executor import ordered_map
 from shardmill.store.checksums import describe_file
 from shardmill.store.columns import Ragged
 from shardmill.text import shortcut

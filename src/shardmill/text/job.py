@@ -8,17 +8,18 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardmill.errors import ShardmillError
-from shardmill.readers.arrow import is_ragged
-from shardmill.readers.backlog import Backlog
-from shardmill.readers.source import LABEL, Source
+from shardmill.base.errors import ShardmillError
+from shardmill.ingest import batch_steps as passes
+from shardmill.ingest.arrow import is_ragged
+from shardmill.ingest.backlog import Backlog
+from shardmill.ingest.side_files import SideFiles, fingerprint
+from shardmill.ingest.source import LABEL, Source
 from shardmill.store.columns import Traits
-from shardmill.text import fitted, passes, pretrained, streams, vectors
+from shardmill.text import fitted, pretrained, streams, vectors
 from shardmill.text.embedding import Embedding
 from shardmill.text.options import CHARACTERS, Embed, Fitted, Pretrained, Tokenizing
 from shardmill.text.rewrites import Rewrites
 from shardmill.text.sentences import Sentences
-from shardmill.text.side_files import SideFiles, fingerprint
 from shardmill.text.tags import Tags
 from shardmill.text.tokenizer import TOKENIZER, Tokenizer
 from shardmill.text.windows import Runs

@@ -8,7 +8,7 @@ from typing import cast
 import numpy as np
 import pyarrow as pa
 
-from shardmill.readers.arrow import from_arrow
+from shardmill.ingest.arrow import from_arrow
 from shardmill.store.columns import Ragged
 from shardmill.text.spans import take
 

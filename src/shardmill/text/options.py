@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from shardmill.errors import ShardmillError
+from shardmill.base.errors import ShardmillError
 from shardmill.readers.text_files import UTF8, Encoding
 
 WORDS, CHARACTERS = "words", "characters"

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from tokenizers.pre_tokenizers import ByteLevel
 
-from shardmill.errors import ShardmillError
+from shardmill.base.errors import ShardmillError
 from shardmill.store.checksums import describe_file
 from shardmill.store.columns import Ragged
 from shardmill.text import shortcut

@@ -7,15 +7,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardmill.errors import ShardmillError
-from shardmill.readers import token_columns
-from shardmill.readers.arrow import to_arrow
-from shardmill.readers.classes import place_of
-from shardmill.readers.rewrite import TAG_COLUMNS
+from shardmill.base.errors import ShardmillError
+from shardmill.ingest.arrow import to_arrow
+from shardmill.ingest.batch_steps import extended
+from shardmill.ingest.classes import place_of
+from shardmill.readers.text import token_columns
+from shardmill.readers.text.rewrite import TAG_COLUMNS
 from shardmill.store.columns import Ragged, Traits
 from shardmill.text import steps
 from shardmill.text.alignment import Alignment, align
-from shardmill.text.passes import extended
 from shardmill.text.spans import positions, side_by_side, spans
 from shardmill.text.steps import INPUT_IDS, TOKEN_TYPES
 

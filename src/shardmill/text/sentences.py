@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from shardmill.readers import token_columns
+from shardmill.ingest.batch_steps import extended
+from shardmill.readers.text import token_columns
 from shardmill.store.columns import Ragged, Traits
 from shardmill.text import steps
-from shardmill.text.passes import extended
 from shardmill.text.spans import shorten
 from shardmill.text.steps import INPUT_IDS, TOKEN_TYPES
 from shardmill.text.template import Template, share

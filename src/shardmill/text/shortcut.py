@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 import regex
 
-from shardmill.readers.arrow import from_arrow
+from shardmill.ingest.arrow import from_arrow
 from shardmill.store.columns import Ragged
 from shardmill.text.memory import Encode
 

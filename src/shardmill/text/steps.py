@@ -7,8 +7,8 @@ from typing import cast
 import numpy as np
 import pyarrow as pa
 
-from shardmill.readers.arrow import from_arrow
-from shardmill.readers.token_columns import ids
+from shardmill.ingest.arrow import from_arrow
+from shardmill.readers.text.token_columns import ids
 from shardmill.store.columns import Ragged, Traits
 from shardmill.text.options import Tokenizing
 from shardmill.text.tokenizer import Tokenizer

@@ -14,12 +14,18 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from shardmill.readers.source import Source
+from shardmill.ingest.batch_steps import extended
+from shardmill.ingest.source import Source
+from shardmill.readers.text.nli_layout import (
+    CHAR_DICT,
+    CHAR_TABLE,
+    FULL_DICT,
+    WORD_DICT,
+    dictionary_file,
+)
 from shardmill.store.columns import Ragged, Traits
 from shardmill.text import steps, vectors
-from shardmill.text.nli_layout import CHAR_DICT, CHAR_TABLE, FULL_DICT, WORD_DICT, dictionary_file
 from shardmill.text.options import Tokenizing
-from shardmill.text.passes import extended
 from shardmill.text.tokenizer import Tokenizer
 
 BUCKETS = 100

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from shardmill.errors import ShardmillError
-from shardmill.readers.classes import place_of
-from shardmill.readers.source import LABEL
-from shardmill.readers.token_columns import TOKENS
+from shardmill.base.errors import ShardmillError
+from shardmill.ingest.batch_steps import extended
+from shardmill.ingest.classes import place_of
+from shardmill.ingest.source import LABEL
+from shardmill.readers.text.token_columns import TOKENS
 from shardmill.store.columns import Ragged, Traits
 from shardmill.text import steps
 from shardmill.text.alignment import Alignment, align
-from shardmill.text.passes import extended
 from shardmill.text.spans import shorten
 from shardmill.text.steps import INPUT_IDS, TOKEN_TYPES
 from shardmill.text.template import Template, share

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from shardmill.errors import ShardmillError
+from shardmill.base.errors import ShardmillError
 from shardmill.store.columns import Ragged
 from shardmill.text.spans import side_by_side, spans
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from shardmill.errors import ShardmillError
-from shardmill.readers import line_files
-from shardmill.readers.source import Source
+from shardmill.base.errors import ShardmillError
+from shardmill.ingest.source import Source
+from shardmill.readers.text import line_files
 
 VECTORS = "vectors.npy"
 

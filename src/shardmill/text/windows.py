@@ -11,15 +11,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardmill.errors import ShardmillError, unknown
-from shardmill.readers.arrow import to_arrow
-from shardmill.readers.classes import place_of
-from shardmill.readers.holdout import Holdout
-from shardmill.readers.source import LABEL, Batches
+from shardmill.base.errors import ShardmillError, unknown
+from shardmill.ingest.arrow import to_arrow
+from shardmill.ingest.batch_steps import extended, require_free
+from shardmill.ingest.classes import place_of
+from shardmill.ingest.holdout import Holdout
+from shardmill.ingest.source import LABEL, Batches
 from shardmill.store.columns import Traits
 from shardmill.text import steps
 from shardmill.text.options import CHARACTERS, Tokenizing
-from shardmill.text.passes import extended, require_free
 from shardmill.text.steps import INPUT_IDS
 
 RUNS = "tokens"

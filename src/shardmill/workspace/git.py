@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 
 from shardmill.base.atomic import replace_file
-from shardmill.errors import ShardmillError
+from shardmill.base.errors import ShardmillError
 from shardmill.workspace.layout import STATE
 
 _COMMITTING = f"{STATE}/committing"

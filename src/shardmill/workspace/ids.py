@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from shardmill.errors import ShardmillError
+from shardmill.base.errors import ShardmillError
 from shardmill.store.manifest import ASSETS, MANIFEST
 from shardmill.tasks.layout import FOLDERS
 from shardmill.workspace.dvc.remote import read_at

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from shardmill import params
-from shardmill.errors import ShardmillError, suggest, unknown
+from shardmill.base.errors import ShardmillError, suggest, unknown
 from shardmill.params.parsing import Place
 from shardmill.tasks.layout import FOLDERS
 from shardmill.workspace.layout import PARAMS

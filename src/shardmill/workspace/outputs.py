@@ -18,7 +18,7 @@ from pathlib import Path
 import xxhash
 
 from shardmill.base.atomic import replace_file
-from shardmill.errors import ShardmillError
+from shardmill.base.errors import ShardmillError
 from shardmill.tasks.layout import FOLDERS
 from shardmill.workspace.layout import STATE
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from shardmill import params
+from shardmill.base.errors import ShardmillError, unknown
 from shardmill.base.locks import locked
-from shardmill.errors import ShardmillError, unknown
 from shardmill.params.parsing import Place
 from shardmill.tasks import download
 from shardmill.tasks.layout import FOLDERS, output

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
-from shardmill.errors import ShardmillError
+from shardmill.base.errors import ShardmillError
 
 PYTHON = (sys.executable, "-P")
 """This Python, without the workspace's own files on its import path."""

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from shardmill.errors import ShardmillError
+from shardmill.base.errors import ShardmillError
 from shardmill.tasks.layout import FOLDERS
 from shardmill.workspace import recovery
 from shardmill.workspace.create import pipeline_files

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from shardmill.base.atomic import replace_file
-from shardmill.errors import ShardmillError
+from shardmill.base.errors import ShardmillError
 from shardmill.tasks.layout import FOLDERS, REPORTS, output
 from shardmill.workspace.dvc import records
 from shardmill.workspace.dvc.repository import opened, ordered_stages, restore

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from shardmill.errors import ShardmillError
-from shardmill.executor import SCHEDULER_VARIABLE
+from shardmill.base.errors import ShardmillError
+from shardmill.ingest.executor import SCHEDULER_VARIABLE
 from shardmill.workspace import inputs, outputs
 from shardmill.workspace.dvc.command import Outcome, run_dvc
 from shardmill.workspace.layout import entry_of

@@ -7,7 +7,7 @@ from typing import Any
 
 from shardmill import params
 from shardmill.base.credentials import find_secret
-from shardmill.errors import ShardmillError
+from shardmill.base.errors import ShardmillError
 from shardmill.workspace.layout import PARAMS
 
 _CONFIG = ".dvc/config"

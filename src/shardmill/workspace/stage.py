@@ -7,7 +7,7 @@ from importlib import import_module
 from pathlib import Path
 
 from shardmill import params
-from shardmill.errors import ShardmillError
+from shardmill.base.errors import ShardmillError
 from shardmill.store.staging import before_replacing
 from shardmill.tasks.layout import output, reports
 from shardmill.workspace import inputs, outputs

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from shardmill.errors import ShardmillError
+from shardmill.base.errors import ShardmillError
 from shardmill.workspace.dvc.repository import ordered_stages
 from shardmill.workspace.git import git, has_changes, ignores, paths
 from shardmill.workspace.inputs import entries

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from shardmill.errors import ShardmillError, suggest
+from shardmill.base.errors import ShardmillError, suggest
 from shardmill.partitioning.options import Common
 
 SCHEMES = {

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from shardmill.errors import ShardmillError
+from shardmill.base.errors import ShardmillError
 from shardmill.partitioning.apportion import NOBODY, Cells, deal, group, run_numbers, share_out
 from shardmill.partitioning.assignment import Assignment, Pools, Seats
 from shardmill.partitioning.data import Data

@@ -7,7 +7,7 @@ from typing import Annotated
 import numpy as np
 
 from shardmill.base.checks import Within, whole
-from shardmill.errors import ShardmillError
+from shardmill.base.errors import ShardmillError
 from shardmill.partitioning.apportion import Cells, apportion, deal, require_table_fits
 from shardmill.partitioning.assignment import Assignment, Pools, Seats
 from shardmill.partitioning.data import Data, Labels

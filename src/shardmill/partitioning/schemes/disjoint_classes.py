@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shardmill.errors import ShardmillError
+from shardmill.base.errors import ShardmillError
 from shardmill.partitioning.apportion import Cells, require_table_fits
 from shardmill.partitioning.assignment import Assignment
 from shardmill.partitioning.data import Data

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from shardmill.base.checks import Checked
-from shardmill.errors import ShardmillError, suggest
+from shardmill.base.errors import ShardmillError, suggest
 from shardmill.partitioning.apportion import NOBODY
 from shardmill.partitioning.assignment import Assignment, Seats
 from shardmill.partitioning.data import TRAIN, Data

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from shardmill.base.checks import Checked
-from shardmill.errors import ShardmillError, suggest
+from shardmill.base.errors import ShardmillError, suggest
 from shardmill.partitioning.assignment import Assignment
 from shardmill.partitioning.data import TRAIN, Data
 from shardmill.partitioning.draws import Random

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from shardmill.base.checks import Checked
-from shardmill.errors import ShardmillError
+from shardmill.base.errors import ShardmillError
 from shardmill.partitioning.apportion import Cells, deal, share_out
 from shardmill.partitioning.assignment import Assignment, Pools, Seats
 from shardmill.partitioning.data import Data, Labels

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shardmill.errors import ShardmillError
+from shardmill.base.errors import ShardmillError
 from shardmill.partitioning.apportion import NOBODY, apportion, scatter
 from shardmill.partitioning.assignment import Assignment, Seats
 from shardmill.partitioning.data import Data

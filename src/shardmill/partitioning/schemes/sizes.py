@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import numpy as np
 
 from shardmill.base.checks import Checked, Within
-from shardmill.errors import ShardmillError
+from shardmill.base.errors import ShardmillError
 from shardmill.partitioning.apportion import NOBODY, apportion, run_numbers
 from shardmill.partitioning.assignment import Assignment, Seats
 from shardmill.partitioning.data import Data

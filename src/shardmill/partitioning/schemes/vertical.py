@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from shardmill.base.checks import Checked, whole
-from shardmill.errors import ShardmillError
+from shardmill.base.errors import ShardmillError
 from shardmill.partitioning.apportion import apportion, group, run_numbers
 from shardmill.partitioning.assignment import Assignment, Seats
 from shardmill.partitioning.data import TRAIN, Data

@@ -7,7 +7,7 @@ from typing import Any
 from dvc.api import DVCFileSystem
 from dvc.config import NoRemoteError
 
-from shardmill.errors import ShardmillError
+from shardmill.base.errors import ShardmillError
 
 
 def require_remote(repo: Any) -> None:

@@ -14,7 +14,7 @@ from dvc.repo.reproduce import get_active_graph, plan_repro
 from dvc_data.hashfile.hash import file_md5, hash_file
 from scmrepo.exceptions import SCMError
 
-from shardmill.errors import ShardmillError
+from shardmill.base.errors import ShardmillError
 from shardmill.workspace import outputs
 from shardmill.workspace.layout import entry_of
 

@@ -1,0 +1,1 @@
+"""What training code holds: datasets, splits, partitions and clients."""

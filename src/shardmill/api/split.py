@@ -1,0 +1,193 @@
+"""A split, or some of its rows."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import torch
+
+from shardmill.base.checks import whole
+from shardmill.base.errors import OutOfRange, ShardmillError
+from shardmill.base.keys import key
+from shardmill.loading import selection
+from shardmill.loading.assembly.chunks import assemble
+from shardmill.loading.assembly.recipe import Recipe
+from shardmill.loading.loader import Loader
+from shardmill.loading.settings import Settings, takes
+from shardmill.loading.transfer import CPU, Transfer, single_rows
+from shardmill.loading.view import View, checked_places
+from shardmill.store.columns import INDEX, LABEL_FILE, SOURCE_FILE, SOURCE_LINE, Ragged
+from shardmill.store.joining import join_tables
+from shardmill.store.windows import forecast_windows
+
+_SOURCES = {"file": SOURCE_FILE, "line": SOURCE_LINE, "label_file": LABEL_FILE}
+_FEW = 24
+"""Fewer rows than this are copied faster one by one than gathered."""
+
+
+class Split(View):
+    """Rows of a dataset. Choosing from them copies no data, and a split pickles by path."""
+
+    def __repr__(self) -> str:
+        return f"Split({len(self):,} rows of {', '.join(self.columns)})"
+
+    def __getitem__(self, wanted: Any) -> Any:
+        """A number gives a row, a list a batch, a slice a split, and a name a column's tensor."""
+        if type(wanted) is int and 0 <= wanted < self._plain_rows:
+            row, item = wanted if self._rows is None else self._rows.item(wanted), self.table.item
+            return {name: torch.from_numpy(item(name, row)) for name in self._recipe.columns}
+        if isinstance(wanted, slice):
+            return self.subset(wanted)
+        if isinstance(wanted, str):
+            recipe = Recipe(self, Settings(columns=[wanted]), CPU)
+            return self._batch(recipe, np.arange(len(self)))[wanted]
+        if isinstance(wanted, Integral) or getattr(wanted, "ndim", 1) == 0:
+            return self.__getitems__([int(wanted)])[0]
+        return self._batch(self._recipe, checked_places(wanted, len(self)))
+
+    def __getitems__(self, wanted: Sequence[int]) -> list[dict[str, Any]]:
+        """Single rows, as a stock `DataLoader` asks for them."""
+        plain = self._plain_rows
+        if len(wanted) < _FEW and all(type(row) is int and 0 <= row < plain for row in wanted):
+            return [self[row] for row in wanted]
+        places = checked_places(wanted, len(self))
+        edges = np.arange(len(places) + 1)
+        return single_rows(assemble(self._recipe, places, edges, None, self.table.pages()))
+
+    def __add__(self, other: "Split") -> "Split":  # type: ignore[override]
+        return concat([self, other])
+
+    @takes(Settings)
+    def loader(self, settings: Settings) -> Loader:
+        """A `DataLoader` of these rows. `Settings` describes the options."""
+        return Loader(self, settings)
+
+    def column(self, name: str) -> Any:
+        """A column as stored: an array, a list of arrays if it is ragged, or a list of strings."""
+        if name == INDEX:
+            return self.indices.copy()
+        if not isinstance(values := self.read(name), Ragged):
+            return values
+        return values.strings() if self.columns[name].kind == "string" else list(values)
+
+    def by_index(self, indices: Any) -> "Split":
+        """The rows with these values of `index`, in that order."""
+        wanted = np.asarray(indices.cpu() if hasattr(indices, "cpu") else indices).reshape(-1)
+        if wanted.size and wanted.dtype.kind not in "iu":
+            raise ShardmillError("by_index takes whole numbers. For a mask, use subset.")
+        if self.is_entire:
+            places, found = wanted, (wanted >= 0) & (wanted < len(self))
+        else:
+            order = np.argsort(self.indices, kind="stable")
+            found = np.isin(wanted, self.indices)
+            places = order[self.indices.searchsorted(wanted[found], sorter=order)]
+        if not found.all():
+            raise OutOfRange(f"No row of this split has the index {wanted[~found][0]}.")
+        return self.subset(places)
+
+    def subsample(
+        self, fraction: float, seed: int = 0, least: int = 1, stratify: bool | str = False
+    ) -> "Split":
+        """A random `fraction` of the rows, in stored order, and no fewer than `least` of them."""
+        if not (isinstance(fraction, Real) and 0 <= float(fraction) <= 1):
+            raise ShardmillError(f"fraction must lie between 0 and 1, and is {fraction!r}.")
+        count = min(max(round(fraction * len(self)), whole("least", least, 0)), len(self))
+        sizes, seed = np.array([count, len(self) - count]), key(whole("seed", seed, None), "parts")
+        classes = selection.groups_of(self, stratify) if stratify else None
+        return self.subset(selection.deal_rows(sizes, seed, classes) == 0)
+
+    def random_split(
+        self,
+        parts: Sequence[float],
+        seed: int = 0,
+        stratify: bool | str = False,
+        by: str | None = None,
+    ) -> list["Split"]:
+        """Random parts of given fractions or counts, which hold every row once.
+
+        `stratify` gives all parts the same mix of classes, or of a named column. `by` names a
+        column whose equal values stay together, so the sizes are then only near those asked for.
+        Windows that overlap go in unbroken stretches, less those that would share steps with a
+        smaller part.
+        """
+        sizes, table = selection.part_sizes(parts, len(self)), self.table
+        seed = key(whole("seed", seed, None), "parts")
+        if by and stratify:
+            raise ShardmillError("Parts are stratified or by group. Pass one of stratify and by.")
+        if by:
+            dealt = selection.deal_groups(sizes, seed, selection.groups_of(self, by))
+        else:
+            classes = selection.groups_of(self, stratify) if stratify else None
+            dealt = selection.deal_rows(sizes, seed, classes)
+            if table.reach:
+                dealt = selection.in_stretches(table, self.rows, dealt, seed, classes)
+        if table.reach:
+            dealt = selection.without_overlap(table, self.rows, dealt)
+        return [self.subset(dealt == part) for part in range(len(sizes))]
+
+    def windows(self, length: int, horizon: int = 0, stride: int = 1) -> "Split":
+        """Sliding windows that never cross a sequence. `target` holds the next `horizon` steps."""
+        if self._edits:
+            raise ShardmillError("Cut windows before editing rows, not after.")
+        sizes = whole("length", length, 1), whole("horizon", horizon, 0), whole("stride", stride, 1)
+        table = forecast_windows(self.table, *sizes)
+        rows = None if self.is_entire else table.within(self.rows)
+        return Split(table, rows, _hidden=self._hidden)
+
+    def sources(self, indices: Any = None) -> list[dict[str, Any]]:
+        """Where the rows with these values of `index` came from: `file`, `line`, `label_file`."""
+        rows = self if indices is None else self.by_index(indices)
+        found = {k: rows.column(name) for k, name in _SOURCES.items() if name in self.columns}
+        if not found:
+            raise ShardmillError("This dataset's reader notes no files: its rows go by `index`.")
+        lists = [
+            values if isinstance(values, list) else values.tolist() for values in found.values()
+        ]
+        return [dict(zip(found, row, strict=True)) for row in zip(*lists, strict=True)]
+
+    def by_source(self, references: Iterable[Mapping[str, Any]]) -> "Split":
+        """The rows that came from these files and lines, given as `sources` gives them."""
+        places: dict[tuple[Any, Any], list[int]] = {}
+        for place, source in enumerate(self.sources()):
+            places.setdefault((source.get("file"), source.get("line")), []).append(place)
+        wanted = [(reference.get("file"), reference.get("line")) for reference in references]
+        for file, line in wanted:
+            if (file, line) not in places:
+                raise OutOfRange(f"No row of this split came from the file {file!r}, line {line}.")
+        return self.subset([place for source in wanted for place in places[source]])
+
+    @cached_property
+    def _recipe(self) -> Recipe:
+        return Recipe(self, Settings(), CPU)
+
+    @cached_property
+    def _plain_rows(self) -> int:
+        """How many rows can be copied straight from the map: all or none."""
+        return len(self) if self._recipe.as_stored else 0
+
+    def _batch(self, recipe: Recipe, places: np.ndarray) -> dict[str, Any]:
+        chunk = assemble(recipe, places, np.array([0, len(places)]), None, self.table.pages())
+        return dict(zip(chunk, next(iter(Transfer(chunk))), strict=True))
+
+
+def concat(splits: Iterable[Split]) -> Split:
+    """The rows of several splits, end to end, with `index` numbered anew from 0.
+
+    They have the columns that all of the splits have, so labels only if none lacks them.
+    """
+    splits = list(splits)
+    if not splits or not all(isinstance(split, Split) for split in splits):
+        raise ShardmillError("concat takes a list of one or more splits.")
+    if any(split._edits != splits[0]._edits for split in splits):
+        raise ShardmillError(
+            "These splits are edited in different ways, as clients with feature skew are. "
+            "Give each its own loader."
+        )
+    table, firsts = join_tables([split.table for split in splits])
+    rows = np.concatenate([split.rows + first for split, first in zip(splits, firsts, strict=True)])
+    hidden = tuple(name for split in splits for name in split._hidden)
+    if len(rows) == table.rows and (rows == np.arange(len(rows))).all():
+        return Split(table, None, None, splits[0]._edits, hidden)
+    return Split(table, rows, np.arange(len(rows)), splits[0]._edits, hidden)

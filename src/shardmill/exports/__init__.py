@@ -1,0 +1,1 @@
+"""Datasets and clients in forms that other code reads."""

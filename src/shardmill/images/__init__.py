@@ -1,0 +1,1 @@
+"""Decoding, resizing and transforms, for both the build and the loader."""

@@ -1,0 +1,84 @@
+"""Decide which steps of a pipeline run in kernels, on the device, and row by row."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, cast
+
+import numpy as np
+import torch
+
+from shardmill.base.errors import ShardmillError
+from shardmill.images.transforms import scaling
+from shardmill.images.transforms.naming import describe, flattened, torchvision_name
+from shardmill.images.transforms.program import Numbered, Program
+from shardmill.images.transforms.rowwise import Rowwise
+from shardmill.images.transforms.steps import Form, Operation
+from shardmill.images.transforms.translating import fast_start
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """A pipeline in parts that run in this order: `host`, then `rowwise` or `device`."""
+
+    host: Callable[[np.ndarray, np.ndarray], np.ndarray]
+    """From each row's address and key to a new array. It runs in any thread, without the GIL."""
+    row_bytes: int
+    """The size of a row of what `host` gives."""
+    rowwise: Callable[[torch.Tensor, np.ndarray], Any] | None
+    """The slow steps, for a batch on the CPU and its keys. It borrows the global generators."""
+    slow_steps: tuple[str, ...]
+    device: Callable[[torch.Tensor], torch.Tensor] | None
+    """The last steps, for rows that have reached an accelerator. It does not synchronise."""
+
+
+def plan(transform: Any, shape: tuple[int, ...], dtype: np.dtype, device: torch.device) -> Pipeline:
+    """Pipeline a transform, with the parameters that it has now, for stored images of one shape."""
+    transforms, dtype = list(flattened(transform)), np.dtype(dtype)
+    for step in transforms:
+        if isinstance(step, type) and step.__module__.startswith("torchvision."):
+            raise ShardmillError(f"transform= has a class as a step. Write {step.__name__}().")
+        if not callable(step):
+            raise ShardmillError(
+                f"transform= takes something to call on an image, not {step!r}. "
+                "Put several steps in a torchvision.transforms.v2.Compose."
+            )
+    groups: list[Numbered] = []
+    if len(shape) == 3 and dtype in (np.uint8, np.float32):
+        groups = fast_start(transforms, Form(*shape, uint8=dtype == np.uint8))
+    fast, slow = transforms[: len(groups)], transforms[len(groups) :]
+    groups = _fused(groups)
+    late: list[Any] = []
+    while not slow and device.type != "cpu" and groups and _only_scales(groups[-1]):
+        late.insert(0, groups.pop()[0][1])
+    program = Program([entry for group in groups for entry in group], tuple(shape), dtype)
+    return Pipeline(
+        host=program,
+        row_bytes=program.row_bytes,
+        rowwise=Rowwise(_wrapping(fast) + slow) if slow else None,
+        slow_steps=tuple(map(describe, slow)),
+        device=partial(scaling.on_device, late) if late else None,
+    )
+
+
+def _only_scales(group: Numbered) -> bool:
+    return len(group) == 1 and scaling.is_scaling(group[0][1])
+
+
+def _fused(groups: list[Numbered]) -> list[Numbered]:
+    """Without the empty groups, and with a conversion and the normalising after it as one."""
+    kept: list[Any] = []
+    for group in filter(None, groups):
+        if kept and _only_scales(group) and _only_scales(kept[-1]):
+            (number, last), this = kept[-1][0], cast(Operation, group[0][1])
+            if not last.settings.normalizes:
+                kept[-1] = [(number, scaling.fused(last, this))]
+                continue
+        kept.append(group)
+    return kept
+
+
+def _wrapping(fast: list[Any]) -> list[Any]:
+    """A `ToImage` among the fast steps, for slow steps that tell images from plain tensors."""
+    last = [step for step in fast if torchvision_name(step) in ("ToImage", "ToPureTensor")][-1:]
+    return [step for step in last if torchvision_name(step) == "ToImage"]

@@ -1,0 +1,169 @@
+"""The slow path: call the user's own steps on one row at a time."""
+
+import pickle
+import random
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from shardmill.base.errors import ShardmillError
+from shardmill.base.generators import TURN
+from shardmill.images.transforms.naming import describe, torchvision_name
+from shardmill.images.transforms.stacking import is_picture, pixels, plain, stacked
+
+_TAKE_PICTURES = {"ToTensor", "PILToTensor"}
+_HOLD_OTHERS = {"Lambda", "RandomApply", "RandomChoice", "RandomOrder"}
+_PIXELWISE = {"ConvertImageDtype", "Normalize", "ToDtype", "ToImage", "ToPureTensor", "ToTensor"}
+
+
+class Rowwise:
+    """Called with a batch and its rows' keys, gives the stacked results of the steps.
+
+    A step gets a tensor, unless it is the user's own code and stands before a `ToTensor`: such code
+    was written for PIL images. A step that fails on its kind of image is tried on the other.
+    """
+
+    def __init__(self, steps: Sequence[Callable[[Any], Any]]) -> None:
+        self._steps = steps
+        self._names = names = [torchvision_name(step) for step in steps]
+        foreign = [name is None or name in _HOLD_OTHERS for name in names]
+        self._foreign = any(foreign)
+        self._pictures = [
+            foreign[at]
+            and (names[at] == "Lambda" or not isinstance(step, torch.nn.Module))
+            and not _TAKE_PICTURES.isdisjoint(names[at:])
+            for at, step in enumerate(steps)
+        ]
+        self._unprobed = {at for at in range(len(steps)) if foreign[at] and not self._pictures[at]}
+        self._tail = len(steps)
+        """From this step on, a whole batch at once gives the same as row by row."""
+        while self._tail and _is_pixelwise(steps[self._tail - 1]):
+            self._tail -= 1
+        self._seeds_all = False
+        """Seeding NumPy and `random` can cost more than the steps, so it waits for their use."""
+
+    def __call__(self, images: torch.Tensor, keys: np.ndarray) -> Any:
+        if not self._tail:
+            return plain(self._finished(images))
+        with TURN:
+            rows = self._rows(images, keys.tolist())
+        if self._tail == len(self._steps):
+            return stacked(rows)
+        if all(map(_is_image, rows)) and len({(row.shape, row.dtype) for row in rows}) == 1:
+            return plain(self._finished(torch.stack(rows)))
+        return stacked([self._finished(row) for row in rows])
+
+    def _rows(self, images: torch.Tensor, keys: list[int]) -> list[Any]:
+        torch_state, others = torch.get_rng_state(), _other_states() if self._foreign else None
+        try:
+            copies = images.clone().unbind()  # A step may change its image, and be tried again.
+            rows = [self._row(copies[row], key, images, row) for row, key in enumerate(keys)]
+            if not others or self._seeds_all or _same_states(others, _other_states()):
+                return rows
+        finally:
+            torch.set_rng_state(torch_state)
+            if others:
+                np.random.set_state(others[0])
+                random.setstate(others[1])
+        self._seeds_all = True
+        return self._rows(images, keys)
+
+    def _row(self, value: Any, key: int, images: torch.Tensor, row: int) -> Any:
+        errors: dict[int, Exception] = {}
+        while True:  # A second try starts again from the seed, so that it has the same draws.
+            torch.default_generator.manual_seed(key)
+            if self._seeds_all:
+                np.random.seed(key >> 32)
+                random.seed(key)
+            try:
+                for at in range(self._tail):
+                    if at in self._unprobed:
+                        self._unprobed.remove(at)
+                        self._pictures[at] = _scales_only_pictures(self._steps[at], value)
+                        break
+                    value = self._apply(at, value)
+                else:
+                    return value
+            except Exception as error:
+                self._pictures[at] = not self._pictures[at]
+                if at in errors or not self._foreign:
+                    first = errors.get(at, error)
+                    raise _failure(self._steps[at], value, first, error) from first
+                errors[at] = error
+            value = images[row].clone()
+
+    def _finished(self, value: Any) -> Any:
+        for at in range(self._tail, len(self._steps)):
+            try:
+                value = self._apply(at, value)
+            except Exception as error:
+                raise _failure(self._steps[at], value, error, error) from error
+        return value
+
+    def _apply(self, at: int, value: Any) -> Any:
+        step = self._steps[at]
+        if not isinstance(value, torch.Tensor):
+            crops = self._pictures[at] and isinstance(value, tuple | list)
+            return step(_as_pictures(value) if crops else value)
+        if self._names[at] in _TAKE_PICTURES:
+            scales = self._names[at] == "ToTensor" and value.dtype == torch.uint8
+            return value.to(torch.float32).div_(255) if scales else value
+        if not (self._pictures[at] and value.dtype == torch.uint8):
+            return step(value)
+        result = step(_as_pictures(value))
+        return pixels(result) if is_picture(result) and result.mode in ("L", "RGB") else result
+
+
+def _as_pictures(value: Any) -> Any:
+    from torchvision.transforms.functional import to_pil_image
+
+    def picture(image: torch.Tensor) -> Any:
+        return to_pil_image(image) if image.dtype == torch.uint8 else image
+
+    return tree_map_only(torch.Tensor, picture, value)
+
+
+def _scales_only_pictures(step: Any, value: Any) -> bool:
+    """Whether a `v2.ToTensor` hides in the step: that one hands a tensor back as it is."""
+
+    def floats(given: Any) -> int:
+        torch.default_generator.manual_seed(0)
+        leaves = tree_leaves(step(given))
+        return sum(isinstance(leaf, torch.Tensor) and leaf.is_floating_point() for leaf in leaves)
+
+    with suppress(Exception):  # A step that fails on one kind of image gets the other anyway.
+        copy = tree_map_only(torch.Tensor, torch.clone, value)
+        return not floats(copy) and bool(floats(_as_pictures(value)))
+    return False
+
+
+def _is_pixelwise(step: Any) -> bool:
+    return torchvision_name(step) in _PIXELWISE and not isinstance(getattr(step, "dtype", 0), dict)
+
+
+def _is_image(value: Any) -> bool:
+    """Whether it is a tensor that torchvision takes for an image, and not for a mask or boxes."""
+    kind = type(value).__name__
+    return isinstance(value, torch.Tensor) and kind in ("Tensor", "Image") and value.ndim == 3
+
+
+def _other_states() -> tuple[Any, Any]:
+    return np.random.get_state(legacy=False), random.getstate()
+
+
+def _same_states(first: tuple[Any, Any], second: tuple[Any, Any]) -> bool:
+    return first[1] == second[1] and pickle.dumps(first[0]) == pickle.dumps(second[0])
+
+
+def _failure(step: object, value: Any, first: Exception, second: Exception) -> ShardmillError:
+    given = type(value).__name__
+    if isinstance(value, torch.Tensor):
+        given = f"{value.dtype} tensor of shape {tuple(value.shape)}"
+    text = f"The transform {describe(step)} failed on a {given}: {first!r}."
+    if repr(first) != repr(second):
+        text += f" Tried both as a tensor and as a PIL image, it also gave: {second!r}."
+    return ShardmillError(text)

@@ -1,0 +1,1 @@
+"""The build's machinery: units of input, their cache, splits, classes and the executor."""

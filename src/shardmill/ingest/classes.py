@@ -1,0 +1,215 @@
+"""Number a dataset's classes, by one rule for every reader."""
+
+import json
+import math
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardmill.base.errors import ShardmillError, suggest
+from shardmill.ingest.arrow import from_arrow, is_ragged, to_arrow
+from shardmill.store.columns import SOURCE_FILE, SOURCE_LINE, Ragged
+
+MOST_CLASSES = 1_000_000
+
+_FEW = 20
+"""Class ids may start this high, and this many real numbers may be classes."""
+_SMALL_ID = 100
+"""Below it, most ids may have no rows, as in a small sample."""
+_MOST_LISTED = 200
+
+_NUMBER = re.compile(r"[+-]?(\d{1,18}(\.\d*)?|\.\d+)([eE][+-]\d\d?)?", re.ASCII)
+"""An exponent needs its sign, as programs write it: `4e00` is more likely a code."""
+_NUMBER_LIST = re.compile(r"[\[({]?\d+([,;|\s]+\d+)+[,;|]?[\])}]?")
+_NO_NUMBER = re.compile(r"(?i)nan|[+-]?inf|n/?a|null|\?|#n/a|#[a-z/0]+[!?]")
+
+
+def canonical(label: Any) -> Any:
+    """One value for the spellings of a label: 1, 1.0, True and " 1" are all 1."""
+    if isinstance(label, str):
+        label = unicodedata.normalize("NFC", label).strip()
+        if not _NUMBER.fullmatch(label):
+            return label or None
+        label = int(label) if label.lstrip("+-").isdigit() else float(label)
+    if isinstance(label, float) and not math.isfinite(label):
+        return None
+    return int(label) if isinstance(label, int | float) and label == int(label) else label
+
+
+@dataclass(frozen=True)
+class Numbering:
+    """The classes in order of id, and the id of each label."""
+
+    classes: list[Any]
+    ids: dict[Any, int]
+
+    def encode(self, column: pa.Array) -> pa.Array:
+        """A label, or a list of labels, for each row, as int64 ids."""
+        labels = _flat(column).dictionary_encode()
+        table = np.array([self.ids[canonical(x)] for x in labels.dictionary.to_pylist()], np.int64)
+        ids = table[np.asarray(from_arrow(labels.indices))]
+        if is_ragged(column.type):
+            return to_arrow(Ragged.from_lengths(ids, np.asarray(column.value_lengths())))
+        return to_arrow(ids)
+
+
+class LabelCensus:
+    """Collects the labels of all splits, with the place where each was first seen."""
+
+    def __init__(self) -> None:
+        self._places: dict[Any, str] = {}
+        self._spellings: Counter[Any] = Counter()
+        self._tags = False
+
+    def add(self, batch: pa.RecordBatch, name: str, split: str, rows_before: int) -> None:
+        self._tags = is_ragged(batch[name].type)
+        labels = _flat(batch[name]).dictionary_encode(null_encoding="encode")
+        found, codes = labels.dictionary.to_pylist(), np.asarray(from_arrow(labels.indices))
+        new = {label for label in found if label not in self._spellings}
+        self._spellings.update(dict(zip(found, np.bincount(codes).tolist(), strict=True)))
+        if not new:
+            return
+        firsts = np.unique(codes, return_index=True)[1]
+        for label, first in zip(found, firsts.tolist(), strict=True):
+            if label in new:
+                row = first
+                if self._tags:
+                    row = pc.list_parent_indices(batch[name])[first].as_py()
+                place = place_of(batch, row, split, rows_before)
+                if canonical(label) is None:
+                    raise ShardmillError(f"{place} has no label. Give it one, or remove the row.")
+                self._places.setdefault(canonical(label), place)
+        if len(self._places) > MOST_CLASSES:
+            raise ShardmillError(
+                f"Column {name!r} has over {MOST_CLASSES:,} classes. Is it the label column?"
+            )
+
+    def number(self, declared: Sequence[Any] | int | None) -> Numbering:
+        """Non-negative integers keep their values; other labels are numbered in sorted order.
+
+        `declared` gives the count instead, or the classes in order. A list of words for labels
+        that are all integers gives the names of ids 0, 1, 2 and so on.
+        """
+        found = self._places
+        integral = all(isinstance(label, int) for label in found)
+        words = [label for label in found if isinstance(label, str)]
+        if (declared is None or isinstance(declared, int)) and self._strays(words):
+            raise ShardmillError(
+                f"{found[words[0]]} has the label {words[0]!r} among numbers. Give it a label, "
+                "remove the row, or list it in `classes` if it is a class."
+            )
+        if declared is None and words and not self._tags:
+            _refuse_lists(found)
+        if declared is None and found and not words:
+            _refuse_quantities(found, self._spellings.total())
+        if declared is None and integral and min(found, default=0) >= 0:
+            declared = max(found, default=-1) + 1
+        if declared is None or (isinstance(declared, int) and not integral):
+            _refuse_lookalikes(found)
+            numeric = not any(isinstance(label, str) for label in found)
+            classes = sorted(found, key=None if numeric else str)
+            if declared is not None and (numeric or len(classes) != declared):
+                odd = next(label for label in classes if not isinstance(label, int))
+                raise ShardmillError(
+                    f"{found[odd]} has label {odd!r}, which is not a class id below {declared}. "
+                    "Correct it, or list the labels in `classes`."
+                )
+        else:
+            classes = list(range(declared) if isinstance(declared, int) else declared)
+        keys = [canonical(label) for label in classes]
+        if len(set(keys)) < len(keys):
+            raise ShardmillError("`classes` lists a class twice. List each once.")
+        if integral and any(isinstance(key, str) for key in keys) and not found.keys() <= set(keys):
+            keys = list(range(len(classes)))
+        ids = {key: number for number, key in enumerate(keys)}
+        for label, place in found.items():
+            if label not in ids:
+                raise ShardmillError(
+                    f"{place} has label {label!r}, which is not one of the {len(ids)} classes. "
+                    f"{suggest(label, ids)} Correct the label, or `classes`."
+                )
+        return Numbering(classes, ids)
+
+    def _strays(self, words: list[str]) -> bool:
+        """Whether words among numbers, which shift the ids, are gaps or too rare for classes."""
+        numbers = len(self._places) - len(words)
+        if not (words and numbers):
+            return False
+        rows = sum(n for label, n in self._spellings.items() if isinstance(canonical(label), str))
+        rare = 4 * rows * numbers <= self._spellings.total() - rows
+        return rare or all(map(_NO_NUMBER.fullmatch, words))
+
+
+def _refuse_quantities(places: dict[Any, str], rows: int) -> None:
+    """Years and postcodes would give mostly empty classes, and measurements one for each row."""
+    labels = sorted(places)
+    odd = next((label for label in labels if not isinstance(label, int)), labels[-1])
+    if not isinstance(odd, int):
+        fits = len(labels) <= _FEW and len(labels) <= max(2, rows // 2)
+        fault = f"one of {len(labels):,} different numbers that would each be a class"
+    elif labels[0] >= 0:
+        unused = odd + 1 - len(labels)
+        fits = labels[0] <= _FEW and (odd < _SMALL_ID or unused <= len(labels))
+        fault = f"too large for a class id: {unused:,} of {odd + 1:,} classes would have no rows"
+    else:
+        fits = len(labels) <= _FEW or odd - labels[0] < 2 * len(labels)
+        fault = f"one of {len(labels):,} scattered numbers that would each be a class"
+    if not fits:
+        ids = isinstance(odd, int) and labels[0] >= 0 and odd < MOST_CLASSES
+        raise ShardmillError(
+            f"{places[odd]} has label {odd!r}, {fault}. If the labels are classes, add "
+            f"{_classes_line(labels)}{f', or `classes: {odd + 1}` to keep them as ids' * ids}. "
+            "For numbers to predict, use a reader with `regression: true`."
+        )
+
+
+def _refuse_lists(places: dict[Any, str]) -> None:
+    """`0,1,11` is several labels, and so is `cat|dog` beside `cat` and `dog`."""
+    for label in places:
+        if isinstance(label, str):
+            parts = [canonical(p.strip(" '\"")) for p in re.split("[,;|]", label.strip("[](){}"))]
+            if _NUMBER_LIST.fullmatch(label) or sum(part in places for part in parts) > 1:
+                raise ShardmillError(
+                    f"{places[label]} has label {label!r}, which looks like several. A row has one "
+                    "class, and there is no `multilabel` yet: give each label a column of 0 and 1, "
+                    "and list those in `label` with `regression: true`. To make each combination "
+                    f"a class, add {_classes_line(sorted(places, key=str))}."
+                )
+
+
+def _classes_line(labels: list[Any]) -> str:
+    listed = json.dumps(labels[:_MOST_LISTED], ensure_ascii=False)[:-1]
+    return f"`classes: {listed}{', …' * (len(labels) > _MOST_LISTED)}]`"
+
+
+def _refuse_lookalikes(places: dict[Any, str]) -> None:
+    """`Cat` beside `cat` is a slip more often than a class. `A` beside `a` is an alphabet."""
+    firsts: dict[str, str] = {}
+    for label in places:
+        if isinstance(label, str) and len(label) > 1:
+            plain = unicodedata.normalize("NFKC", label).casefold().removesuffix(".")
+            if (first := firsts.setdefault(plain, label)) != label:
+                raise ShardmillError(
+                    f"{places[label]} has label {label!r}, which looks like {first!r} "
+                    f"({places[first]}). Give them one spelling or, if they are two classes, "
+                    "list all classes in `classes`."
+                )
+
+
+def place_of(batch: pa.RecordBatch, row: int, split: str, rows_before: int) -> str:
+    """Where a row came from, for a message."""
+    if SOURCE_FILE not in batch.schema.names:
+        return f"Row {rows_before + row} of the {split} split"
+    line = f", line {batch[SOURCE_LINE][row]}" if SOURCE_LINE in batch.schema.names else ""
+    return f"{batch[SOURCE_FILE][row]}{line}"
+
+
+def _flat(column: pa.Array) -> pa.Array:
+    return column.flatten() if is_ragged(column.type) else column

@@ -1,0 +1,154 @@
+"""Hold validation and test rows out of train, by a hash of each row's key."""
+
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Annotated
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import xxhash
+from pydantic import Field
+
+from shardmill.base.errors import ShardmillError, unknown
+from shardmill.ingest.arrow import from_arrow, is_ragged, is_text, to_arrow
+from shardmill.ingest.source import INPUT_KEY, LABEL, Batches
+from shardmill.store.columns import LABEL_FILE, SOURCE_FILE, SOURCE_LINE, Ragged, Traits
+
+WHOLE_ROW = "*"
+
+_NO_CONTENT = (SOURCE_FILE, SOURCE_LINE, LABEL_FILE, INPUT_KEY)
+
+Fraction = Annotated[float, Field(ge=0, lt=1)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Holdout:
+    """Move a share of the train rows into other splits, by a hash of each row's key."""
+
+    validation: Fraction = 0
+    """The share of train rows that becomes `validation`."""
+    test: Fraction = 0
+    """The share of train rows that becomes `test`."""
+    by: str | list[str] | None = None
+    """The columns whose values keep rows together, or `"*"` for all columns as read. By default,
+    the model's input: the text, the image or the features."""
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    """Another seed gives another split."""
+
+    def __post_init__(self) -> None:
+        if not 0 < self.validation + self.test < 1:
+            raise ShardmillError("`validation` and `test` must add up to more than 0, less than 1.")
+
+    def apply(self, batches: Batches) -> Batches:
+        """A row's split depends on its key alone, so it stays put as the input grows.
+
+        Without `by`, the key is the column `INPUT_KEY`, which `with_input_key` adds.
+        """
+        offered = kept = 0
+        for split, batch in batches:
+            for name, part in self.divide(split, batch):
+                offered += len(part) if split == "train" else 0
+                kept += len(part) if name == "train" else 0
+                yield name, part
+        if offered and not kept:
+            raise ShardmillError(
+                f"`split` leaves none of the {offered:,} rows in train. Lower its shares, or give "
+                "`by` a column with more values."
+            )
+
+    def divide(self, split: str, batch: pa.RecordBatch) -> Batches:
+        """The rows of one batch, by the split that each goes to."""
+        shares = {"test": self.test, "validation": self.validation}
+        if shares.get(split):
+            raise ShardmillError(f"The input has a {split} split already: drop `split.{split}`.")
+        if split != "train":
+            yield split, batch
+            return
+        edges = [self.test, self.test + self.validation]
+        draws = (_hashes(self._keys(batch), len(batch), self.seed) >> np.uint64(11)) / 2.0**53
+        places = np.searchsorted(edges, draws, "right")
+        for place, name in enumerate([*shares, "train"]):
+            if name == "train" or shares[name]:
+                yield name, batch.take(to_arrow(np.flatnonzero(places == place)))
+
+    def _keys(self, batch: pa.RecordBatch) -> list[Ragged]:
+        known = [name for name in batch.schema.names if name != INPUT_KEY]
+        if not self.by and INPUT_KEY in batch.schema.names:
+            return [_key_bytes(batch[INPUT_KEY])]
+        if not self.by or self.by == WHOLE_ROW:
+            return [_key_bytes(batch[name]) for name in known if name not in _NO_CONTENT]
+        names = [self.by] if isinstance(self.by, str) else self.by
+        if strangers := [name for name in names if name not in known]:
+            raise unknown("column (in `split.by`)", strangers[0], known)
+        return [_key_bytes(_tidied(batch[name])) for name in names]
+
+
+def model_inputs(schema: pa.Schema, traits: Mapping[str, Traits]) -> list[str]:
+    """The columns that batches hold by default, but for labels. Failing those, untokenized text."""
+    served = [name for name in schema.names if traits.get(name, Traits()).served]
+    inputs = [n for n in served if n != LABEL and traits[n].role not in ("class", "target")]
+    return inputs or [name for name in schema.names if name == "text"]
+
+
+def with_input_key(batch: pa.RecordBatch, inputs: Sequence[str]) -> pa.RecordBatch:
+    """Add `INPUT_KEY`, a hash of the columns `inputs`, unless the reader has.
+
+    It ignores what a tokenizer or the stored type may wipe out, so inputs that end up equal have
+    one key: the case and Unicode form of text, spaces around it, and digits beyond float32's.
+    """
+    if INPUT_KEY in batch.schema.names or not inputs:
+        return batch
+    keys = []
+    for name in inputs:
+        array = _joined_words(batch[name])
+        if is_text(array.type):
+            array = pc.utf8_lower(_tidied(array))
+        keys.append(_row_bytes(array, rounded=True))
+    return batch.append_column(INPUT_KEY, to_arrow(_hashes(keys, len(batch), 0)))
+
+
+def _hashes(keys: Iterable[Ragged], rows: int, seed: int) -> np.ndarray:
+    hashes = [seed] * rows
+    for key in keys:
+        data, spans = key.values.data, pairwise(key.offsets.tolist())
+        hashes = [
+            xxhash.xxh3_64_intdigest(data[start:stop], before)
+            for (start, stop), before in zip(spans, hashes, strict=True)
+        ]
+    return np.array(hashes, np.uint64)
+
+
+def _tidied(array: pa.Array) -> pa.Array:
+    """Text as the scheme `natural` tells clients apart: composed, with no spaces around it."""
+    if not is_text(array.type):
+        return array
+    if pc.string_is_ascii(array).false_count:  # Arrow's own NFC does not compose.
+        array = to_arrow([unicodedata.normalize("NFC", text or "") for text in array.to_pylist()])
+    return pc.utf8_trim_whitespace(array)
+
+
+def _joined_words(array: pa.Array) -> pa.Array:
+    if is_ragged(array.type) and is_text(array.type.value_type):
+        return pc.binary_join(array.cast(pa.large_list(pa.string())), " ")
+    return array
+
+
+def _key_bytes(array: pa.Array) -> Ragged:
+    if pa.types.is_primitive(array.type):  # The same key, whatever type the reader has inferred.
+        array = array.cast(pa.large_string())
+    return _row_bytes(_joined_words(array))
+
+
+def _row_bytes(array: pa.Array, rounded: bool = False) -> Ragged:
+    values = from_arrow(array)
+    rows = values if isinstance(values, Ragged) else Ragged(values, np.arange(len(values) + 1))
+    items = np.ascontiguousarray(rows.values)
+    if rounded and items.dtype.kind == "f":
+        with np.errstate(over="ignore"):
+            items = items.astype(np.float32) + np.float32(0)  # -0 is 0.
+    elif rounded and items.dtype.kind in "iu" and items.dtype != np.uint8:
+        items = items.astype(np.int64)
+    return Ragged(items.reshape(-1).view(np.uint8), rows.offsets * items[:1].nbytes)

@@ -1,0 +1,1 @@
+"""From a view of rows to batches on a device."""

@@ -1,0 +1,147 @@
+"""What a loader's batches hold and how they are made, worked out once."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from math import prod
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+import torch
+
+from shardmill.base.errors import ShardmillError
+from shardmill.loading.assembly.fields import batch_fields, renamed
+from shardmill.loading.assembly.fillers import find_fillers
+from shardmill.loading.assembly.normalizing import Normalizer
+from shardmill.loading.assembly.padding import Layout
+from shardmill.loading.settings import Settings
+from shardmill.loading.view import View
+
+if TYPE_CHECKING:
+    from shardmill.images.transforms.planning import Pipeline
+
+
+class Recipe:
+    def __init__(self, view: View, settings: Settings, device: torch.device) -> None:
+        self.view, self.settings, self.table = view, settings, view.table
+        attributes = self.table.manifest.attributes
+        self.gaps = attributes.get("missing") == "mask"
+        self.align = settings.align or attributes.get("align")
+        self.layout: Layout = "time_major" if settings.time_major else "batch_first"
+        self.fields = batch_fields(view.columns, settings, self.gaps, self.table.absent)
+        used = (field.column for field in self.fields.values() if field.kind != "index")
+        self.columns = {name: view.columns[name] for name in used}
+        """The columns that are read."""
+        self.fillers = find_fillers(self.columns, self.table.files, settings.rename)
+        self.normalizers = self._find_normalizers() if settings.normalize else {}
+        self.plans = self._plan_transform(device) if settings.transform is not None else {}
+        """How each image column is transformed."""
+        # A stream is aligned with the others of its group, whether they are served or not.
+        self.groups: dict[str, list[str]] = {}
+        for name, column in view.columns.items():
+            if column.kind == "ragged" and (name in self.columns or column.mask):
+                self.groups.setdefault(column.group or name, []).append(name)
+        # With `channels_first` it asks for DL4J's layout, which regression has too.
+        if settings.one_hot and not (self.table.manifest.classes or settings.channels_first):
+            raise ShardmillError("one_hot needs class labels, and this dataset has none.")
+
+    def batch_keys(self) -> list[str]:
+        """The keys of a batch after `rename`, which may name labels that these rows lack."""
+        rename = self.settings.rename or {}
+        keys = renamed(list(self.fields), rename, self.table.absent)
+        for name, cut in self.table.cuts.items():
+            of_tokens = self.table.manifest.columns[cut.source].role == "ids"
+            if rename.get(name) == "labels" and of_tokens and cut.start == 1 and cut.length:
+                raise ShardmillError(
+                    f"{name!r} is shifted by one token already, and a transformers model shifts "
+                    "its `labels` again. For such a model, pass columns=['input_ids'] and "
+                    "map=lambda batch: batch | {'labels': batch['input_ids']}. For a loss of "
+                    f"your own, keep the name {name!r}."
+                )
+        return keys
+
+    def row_bytes(self) -> int:
+        """About how large a row is once it is assembled."""
+        total = 8.0
+        for name, column in self.columns.items():
+            items = prod(column.shape)
+            if column.kind != "fixed":
+                items = self.table.size(name) // max(self.table.rows, 1) * 2 + 1
+                items //= np.dtype(column.dtype).itemsize
+            wide = column.role in ("ids", "class")
+            size = items * (8 if wide else np.dtype(column.dtype).itemsize)
+            total += max(size, self.plans[name].row_bytes) if name in self.plans else size
+        return int(total)
+
+    @cached_property
+    def as_stored(self) -> bool:
+        """Whether a default batch is the stored bytes of fixed columns and nothing else."""
+        return (
+            self.table.direct
+            and not self.gaps
+            and all(
+                column.kind == "fixed"
+                and (column.role not in ("ids", "class") or column.dtype == "int64")
+                and not self.view.is_edited(name)
+                for name, column in self.columns.items()
+            )
+        )
+
+    def fixed_steps(self, name: str) -> int | None:
+        """The length of a fixed column's first axis, if that axis is time."""
+        if cut := self.table.cuts.get(name):
+            return cut.length
+        role, shape = self.columns[name].role, self.columns[name].shape
+        return shape[0] if role in ("features", "target") and len(shape) == 2 else None
+
+    def stream_lengths(self) -> np.ndarray:
+        """`[row, stream]`: the lengths of the model's inputs, which decide a row's bucket."""
+        groups = {c.group or name: c for name, c in self.columns.items() if c.kind == "ragged"}
+        masked = {c.group or name for name, c in self.columns.items() if c.mask} & groups.keys()
+        if not groups:
+            raise ShardmillError(
+                "Batching by length needs a ragged column, and these rows all have one shape. "
+                "Leave `batching` and `max_tokens` out."
+            )
+        rows, streams = self.view.rows, sorted(masked or groups)
+        lengths = [[self.table.lengths(name, rows) for name in self.groups[g]] for g in streams]
+        return np.array([np.max(group, 0) for group in lengths]).T
+
+    def _find_normalizers(self) -> dict[str, Normalizer]:
+        asked: Any = self.settings.normalize
+        manifest, source = self.table.manifest, self.table.source
+        if not isinstance(asked, Mapping):
+            roles = {name: manifest.columns[source(name)].role for name in self.view.columns}
+            features = [name for name, role in roles.items() if role == "features"]
+            asked = dict.fromkeys(features or ["features"], asked)
+        own = all(isinstance(how, Normalizer) for how in asked.values())
+        if not own and any(files.manifest.stats != manifest.stats for files, _ in self.table.parts):
+            raise ShardmillError(
+                "These rows come from datasets with different statistics. Choose one dataset's, "
+                "as in normalize=data.normalizer()."
+            )
+        return {
+            name: how
+            if isinstance(how, Normalizer) and source(name) in manifest.columns
+            else Normalizer.of(manifest, source(name), how)
+            for name, how in asked.items()
+        }
+
+    def _plan_transform(self, device: torch.device) -> dict[str, "Pipeline"]:
+        from shardmill.images.transforms.alignment import refuse_misalignment
+        from shardmill.images.transforms.planning import plan
+
+        plans = {}
+        for name, column in self.columns.items():
+            if column.role == "image" and column.kind == "fixed":
+                shape, dtype = column.shape, np.dtype(column.dtype)
+                if self.view.is_edited(name) and len(self.view):
+                    sample = cast(np.ndarray, self.view.subset([0]).read(name))
+                    shape, dtype = sample.shape[1:], sample.dtype
+                plans[name] = plan(self.settings.transform, shape, dtype, device)
+                refuse_misalignment(self.settings.transform, shape, dtype, self.columns)
+        if not plans:
+            raise ShardmillError(
+                "`transform` is for images, and these batches hold none. Change other columns "
+                "with `map` or `normalize`."
+            )
+        return plans

@@ -1,0 +1,188 @@
+"""One pass over an epoch: threads assemble a few chunks ahead of the consumer."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from functools import partial
+from itertools import islice
+from threading import Lock
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from shardmill.base import threads
+from shardmill.base.errors import ShardmillError
+from shardmill.base.keys import row_keys
+from shardmill.loading.assembly.chunks import assemble
+from shardmill.loading.assembly.recipe import Recipe
+from shardmill.loading.order import Epoch
+from shardmill.loading.ranks import Ranks
+from shardmill.loading.settings import Settings
+from shardmill.loading.transfer import Target, Transfer
+from shardmill.loading.view import View
+from shardmill.store.pages import Pages
+
+CHUNK_BYTES = 4 << 20
+CHUNK_BATCHES = 256
+AHEAD_BYTES = 256 << 20
+"""The most that is read ahead, on the host and on the device. The host has two chunks at least."""
+MOST_THREADS = 8
+
+Batches = Iterator[tuple[int, tuple[Any, ...]]]
+"""Each batch's values, after the position that all ranks have reached with it."""
+
+
+class _Made(NamedTuple):
+    """A chunk, and its batches."""
+
+    transfer: Transfer
+    batches: Callable[[], Batches]
+
+
+class Feed:
+    def __init__(self, view: View, settings: Settings, device: torch.device) -> None:
+        self._view = view
+        self.recipe = Recipe(view, settings, device)
+        self._slow, on_host, finish = [], set(), {}
+        for place, (key, (kind, name)) in enumerate(self.recipe.fields.items()):
+            plan = self.recipe.plans.get(name)
+            if kind == "lengths":  # `pack_padded_sequence` takes them nowhere else.
+                on_host.add(key)
+            elif plan and plan.rowwise:
+                on_host.add(key)
+                self._slow.append((place, plan.rowwise))
+            elif plan and plan.device:
+                finish[key] = plan.device
+        self._target = Target(device, settings.pin_memory, on_host, finish)
+
+    def __call__(self, epoch: Epoch, ranks: Ranks, seed: int) -> Batches:
+        table = self._view.table
+        table.check_unchanged()
+        maps = table.pages()
+        batch_bytes = self.recipe.row_bytes() * epoch.batch_rows
+        size = min(max(1, CHUNK_BYTES // batch_bytes), CHUNK_BATCHES)
+        count, blocks = epoch.steps.count, None
+        if epoch.window:
+            size = min(size, max(1, epoch.window // (4 * epoch.batch_rows * ranks.size)))
+            blocks = _ReadAhead(self._view, list(self.recipe.columns), epoch, ranks)
+        # The first chunk is made on the spot. It is one batch if it has to wait for the disk.
+        first = min(1 if blocks else size, count)
+        if not first:
+            return
+        target, process = self._target.settled(), os.getpid()
+        make = partial(self._make, epoch, seed, target, blocks)
+        batches = make(maps, 0, first, wait=False).batches()
+        if first == count:
+            yield from batches
+            return
+        workers = min(threads.cores(), MOST_THREADS)
+        depth = min(max(2, AHEAD_BYTES // (size * batch_bytes)), 2 * workers)
+        if blocks:
+            yield from batches
+        pool, starts = threads.pool("assemble", workers), iter(range(first, count, size))
+        pending: deque[Future[_Made]] = deque()
+        try:
+            while True:
+                _require_process(process)
+                maps = table.pages()  # Checks the shards, so no chunk of a changed one is served.
+                for start in islice(starts, depth - len(pending)):
+                    stop = min(start + size, count)
+                    pending.append(pool.submit(make, maps, start, stop, wait=True))
+                if pending and target.device.type == "cuda":
+                    _send_early(pending[0])
+                yield from batches
+                if not pending:
+                    return
+                _require_process(process)
+                batches = pending.popleft().result().batches()
+        finally:
+            if os.getpid() == process:
+                for future in pending:
+                    future.cancel()
+
+    def _make(
+        self,
+        epoch: Epoch,
+        seed: int,
+        target: Target,
+        blocks: "_ReadAhead | None",
+        maps: Pages,
+        start: int,
+        stop: int,
+        wait: bool,
+    ) -> _Made:
+        positions, edges, ends = epoch.steps.batches(start, stop)
+        pages = blocks.pages(int(positions[0]), wait) if blocks else maps
+        keys = row_keys(seed, positions) if self.recipe.plans else None
+        chunk = assemble(self.recipe, epoch.places(positions), edges, keys, pages)
+        transfer = Transfer(chunk, target)
+
+        def batches() -> Batches:
+            ready = zip(ends, transfer, strict=True)
+            return self._row_by_row(ready, keys, edges, target) if self._slow else ready
+
+        return _Made(transfer, batches)
+
+    def _row_by_row(
+        self, batches: Batches, keys: Any, edges: np.ndarray, target: Target
+    ) -> Batches:
+        for number, (end, batch) in enumerate(batches):
+            values, own = list(batch), keys[edges[number] : edges[number + 1]]
+            for place, rowwise in self._slow:
+                values[place] = target.send(rowwise(values[place], own))
+            yield end, tuple(values)
+
+
+def _send_early(following: Future[_Made]) -> None:
+    """Let the next chunk cross while the model works. The later ones wait on the host."""
+    if following.done() and not following.exception():
+        transfer = following.result().transfer
+        if transfer.device_bytes <= AHEAD_BYTES:
+            transfer.send()
+
+
+def _require_process(process: int) -> None:
+    if os.getpid() != process:
+        raise ShardmillError(
+            "This pass began before the process was forked, and its threads stayed in the parent. "
+            "To go on here, call loader.load_state_dict(loader.state_dict()) and iterate anew."
+        )
+
+
+class _ReadAhead:
+    """Holds the blocks of the window in use, and reads those of the next."""
+
+    def __init__(self, view: View, columns: list[str], epoch: Epoch, ranks: Ranks) -> None:
+        self._view, self._columns, self._epoch, self._ranks = view, columns, epoch, ranks
+        self._size = epoch.window or 1
+        self._windows: dict[int, Future[Pages]] = {}
+        self._first = view.table.pages(private=True)
+        self._newest, self._lock = -1, Lock()
+
+    def pages(self, position: int, wait: bool) -> Pages:
+        if not wait:
+            return self._first
+        number = position // self._size
+        with self._lock:
+            if number > self._newest:
+                # The blocks that two windows share are in the later one by now, and stay.
+                before, self._newest = self._windows, number
+                self._windows = {n: before.get(n) or self._start(n) for n in (number, number + 1)}
+            window = self._windows.get(number)
+        # A chunk that comes late finds its blocks in the pages of its neighbours, or reads them.
+        return window.result() if window else self._view.table.pages(private=True)
+
+    def _start(self, number: int) -> Future[Pages]:
+        pages, self._first = self._first, self._view.table.pages(private=True)
+        return threads.pool("window", 1).submit(self._load, number, pages)
+
+    def _load(self, number: int, pages: Pages) -> Pages:
+        (rank, world), start = self._ranks, number * self._size
+        stop = min(start + self._size, len(self._view))
+        for low in range(start, stop, 1 << 20):
+            own = np.arange(low + (rank - low) % world, min(low + (1 << 20), stop), world)
+            rows = self._view.rows_at(self._epoch.places(own))
+            self._view.table.load(self._columns, rows, pages)
+        return pages

@@ -1,0 +1,89 @@
+"""Tables of numeric features with a class or a regression target."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from shardmill.base.errors import ShardmillError
+from shardmill.ingest.arrow import to_arrow
+from shardmill.ingest.source import LABEL, Source
+from shardmill.readers.tables.cells import Cells, Column, Columns, listed
+from shardmill.readers.tables.column_types import FEATURE, Rows
+from shardmill.readers.tables.features import Channels, FeatureColumns
+from shardmill.readers.tables.files import TableFiles, Tables
+from shardmill.readers.tables.gaps import filled, without_missing_ends
+from shardmill.readers.tables.labels import check_label, row_labels
+from shardmill.readers.tables.layout import Needs
+from shardmill.store.columns import Ragged
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(TableFiles, FeatureColumns):
+    """A table with one example in each row."""
+
+    label: Column | Columns | None = None
+    """The column of labels; -1 is the last. With `regression`, several make one target."""
+    regression: bool = False
+    """Whether the label is a number to predict, and not a class."""
+    keep: Columns | None = None
+    """Columns to store apart from the features, such as a subject. Columns of text are stored."""
+    series: bool = False
+    """Whether a row's features are the steps of one series. Missing values at its end are cut."""
+    rows_per_class: Annotated[int, Field(gt=0, lt=2**63)] | None = None
+    """For a file with no labels that is sorted by class: how many rows each class has."""
+
+    def __post_init__(self) -> None:
+        check_label(self.label, self.regression, "`label`")
+        if self.rows_per_class and self.label is not None:
+            raise ShardmillError("Labels come from `label` or from `rows_per_class`. Drop one.")
+        if self.missing in ("forward", "interpolate") and not self.series:
+            raise ShardmillError(f"`missing: {self.missing}` is for sequences. Use `mask`.")
+
+
+def read(path: Path, options: Options) -> Source:
+    source = Source([])
+    source.batches = options.batches(_rows(path, options, source), source)
+    return source
+
+
+def _rows(path: Path, options: Options, source: Source) -> Iterator[Rows]:
+    labels, wanted = listed(options.label), listed(options.keep, options.columns, options.ignore)
+    tables = Tables(path, options, source, wanted, labels, Needs(numeric=True))
+    channels = Channels(tables.head(), options, listed(labels, options.keep), source)
+    used, before = listed(labels, options.columns or channels.names, options.ignore), Counter[str]()
+    for split, cells in tables.rows(not options.regression, channels.floats):
+        features = _features(cells, channels, options, source)
+        label = row_labels(split, cells, options.label, options.regression)
+        if options.rows_per_class:
+            label = to_arrow(
+                (before[cells.files[0]] + np.arange(len(cells))) // options.rows_per_class
+            )
+            before[cells.files[0]] += len(cells)
+        kept = set(map(cells.name, listed(options.keep)))
+        others = cells.without(column for column in used if cells.name(column) not in kept)
+        yield Rows(split, {FEATURE: features, LABEL: label}, others)
+    if options.series:
+        del source.attributes["channels"]
+
+
+def _features(
+    cells: Cells, channels: Channels, options: Options, source: Source
+) -> np.ndarray | Ragged:
+    values = channels.read(cells)
+    if not options.series:
+        return channels.filled(
+            cells, Ragged(values, np.arange(len(cells) + 1)), source.counts
+        ).values
+    padded = Ragged(values.reshape(-1, 1), np.arange(len(values) + 1) * values.shape[1])
+    steps = without_missing_ends(padded, source.counts)
+
+    def place(step: int, _: int) -> str:
+        row = int(steps.offsets.searchsorted(step, "right")) - 1
+        return channels.place(cells, row, step - steps.offsets[row])
+
+    return filled(steps, options.missing, source.counts, place)

@@ -1,0 +1,1 @@
+"""Readers of sentences, tags and dialogues."""

@@ -1,1 +1,0 @@
-"""What training code runs: datasets, row orders, batching and transfer."""

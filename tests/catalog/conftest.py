@@ -1,0 +1,1 @@
+from web import loopback_only, site, waits  # noqa: F401

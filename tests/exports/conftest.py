@@ -1,0 +1,1 @@
+from partitioning.conftest import data, root  # noqa: F401
