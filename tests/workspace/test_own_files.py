@@ -65,6 +65,16 @@ def test_a_download_is_kept_if_edited_and_comes_from_the_cache_if_deleted(server
     assert edited.read_text() == "mine"
 
 
+def test_a_frozen_download_is_not_restored_over_the_users_file(server, workspace):
+    workspace.params(download={"made": SMALL})
+    workspace.shardmill("build")
+    stages = (workspace / "dvc.yaml").read_text()
+    put(workspace / "dvc.yaml", stages.replace("      cmd:", "      frozen: true\n      cmd:", 1))
+    mine = put(workspace / "data/raw/made/notes.txt")
+    workspace.shardmill("build")
+    assert mine.read_text() == "mine"
+
+
 def test_a_file_that_arrives_during_a_stage_is_kept(workspace, monkeypatch):
     from shardmill.catalog import synthetic
 

@@ -94,7 +94,7 @@ def clear_to_remove(root: Path, stage: Any) -> None:
 def restore(root: Path, stage: Any) -> None:
     """Put back the outputs that `dvc.lock` records for a stage, where the cache has them."""
     clear_to_remove(root, stage)
-    for out in stage.outs:
+    for out in removed_outputs(stage).values():
         if not out.changed_cache():
             if out.workspace_status():
                 out.remove()  # A checkout over the top would mix two versions for a moment.
