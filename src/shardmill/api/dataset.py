@@ -8,7 +8,7 @@ from typing import Any
 from shardmill.api.clients import Partition, partition_dataset
 from shardmill.api.split import Split
 from shardmill.base.errors import ShardmillError, unknown
-from shardmill.loading.assembly.normalizing import Normalizer
+from shardmill.loading.normalizing import Normalizer
 from shardmill.store.files import Files
 from shardmill.store.windows import open_table
 

@@ -10,7 +10,7 @@ import torch
 
 from shardmill.base.checks import one_of, whole
 from shardmill.base.errors import ShardmillError, suggest
-from shardmill.loading.assembly.normalizing import Normalizer
+from shardmill.loading.normalizing import Normalizer
 
 Options = ParamSpec("Options")
 Owner = TypeVar("Owner")

@@ -11,8 +11,8 @@ import torch
 from shardmill.base.errors import ShardmillError
 from shardmill.loading.assembly.fields import batch_fields, renamed
 from shardmill.loading.assembly.fillers import find_fillers
-from shardmill.loading.assembly.normalizing import Normalizer
 from shardmill.loading.assembly.padding import Layout
+from shardmill.loading.normalizing import Normalizer
 from shardmill.loading.settings import Settings
 from shardmill.loading.view import View
 
