@@ -8,7 +8,7 @@ import numpy as np
 
 from shardmill.store.columns import Ragged
 from shardmill.store.files import Files
-from shardmill.store.stored_table import StoredTable
+from shardmill.store.tables.stored import StoredTable
 from support import run_entry
 
 

@@ -5,7 +5,7 @@ import pytest
 from shardmill import ShardmillError
 from shardmill.store.columns import Ragged
 from shardmill.store.files import Files
-from shardmill.store.stored_table import StoredTable
+from shardmill.store.tables.stored import StoredTable
 from support import run_entry
 
 

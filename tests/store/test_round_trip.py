@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from shardmill.store import writer
 from shardmill.store.columns import Ragged
 from shardmill.store.files import Files
-from shardmill.store.stored_table import StoredTable
+from shardmill.store.tables.stored import StoredTable
 from support import write
 
 STORAGES = [

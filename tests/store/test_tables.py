@@ -8,7 +8,7 @@ import pytest
 import support
 from shardmill.store.columns import Ragged
 from shardmill.store.files import Files
-from shardmill.store.windows import forecast_windows, open_table
+from shardmill.store.tables.windows import forecast_windows, open_table
 
 KINDS = {"stored": lambda table: table, "windows": lambda table: forecast_windows(table, 3, 1, 2)}
 

@@ -10,7 +10,7 @@ from shardmill.api.split import Split
 from shardmill.base.errors import ShardmillError, unknown
 from shardmill.loading.normalizing import Normalizer
 from shardmill.store.files import Files
-from shardmill.store.windows import open_table
+from shardmill.store.tables.windows import open_table
 
 
 class Dataset(Mapping[str, Split]):

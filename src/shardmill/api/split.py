@@ -19,8 +19,8 @@ from shardmill.loading.settings import Settings, takes
 from shardmill.loading.transfer import CPU, Transfer, single_rows
 from shardmill.loading.view import View, checked_places
 from shardmill.store.columns import INDEX, LABEL_FILE, SOURCE_FILE, SOURCE_LINE, Ragged
-from shardmill.store.joining import join_tables
-from shardmill.store.windows import forecast_windows
+from shardmill.store.tables.joining import join_tables
+from shardmill.store.tables.windows import forecast_windows
 
 _SOURCES = {"file": SOURCE_FILE, "line": SOURCE_LINE, "label_file": LABEL_FILE}
 _FEW = 24

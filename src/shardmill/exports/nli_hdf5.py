@@ -25,7 +25,7 @@ from shardmill.store.files import Files
 from shardmill.store.manifest import ASSETS
 from shardmill.store.staging import staged
 from shardmill.store.table import Table
-from shardmill.store.windows import open_table
+from shardmill.store.tables.windows import open_table
 from shardmill.text import pretrained, streams
 from shardmill.text.sentences import TEXT_LENGTHS
 from shardmill.text.steps import INPUT_IDS

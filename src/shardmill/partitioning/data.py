@@ -75,7 +75,7 @@ class Data:
 
     @classmethod
     def of(cls, dataset: "Files", common: Common, root: Path = Path()) -> "Data":
-        from shardmill.store.windows import open_table
+        from shardmill.store.tables.windows import open_table
 
         tables = {split: open_table([(dataset, split)]) for split in dataset.manifest.splits}
         return cls(tables, common, root)

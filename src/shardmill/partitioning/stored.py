@@ -120,7 +120,7 @@ def is_partition(path: Path) -> bool:
 
 def read(path: Path) -> Stored:
     """Open a partition. No row numbers are read until they are asked for."""
-    from shardmill.store.stored_table import StoredTable  # `is_partition` needs no numba.
+    from shardmill.store.tables.stored import StoredTable  # `is_partition` needs no numba.
 
     if not (path / MANIFEST).exists():
         raise ShardmillError(

@@ -10,8 +10,8 @@ import numpy as np
 from shardmill.base.errors import ShardmillError
 from shardmill.store.columns import Ragged, Values
 from shardmill.store.pages import Pages
-from shardmill.store.stored_table import StoredTable
 from shardmill.store.table import Cut, Parts, Table
+from shardmill.store.tables.stored import StoredTable
 
 
 class Windows(Table):
