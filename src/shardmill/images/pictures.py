@@ -4,11 +4,14 @@ import io
 import struct
 import zlib
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 import numpy as np
 import simplejpeg
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from shardmill.base.errors import ShardmillError
 
 # Pillow knows more formats, but hands some of them to other programs.
 FORMATS = {
@@ -35,6 +38,18 @@ _METADATA = {marker.to_bytes(2) for marker in (*range(0xFFE0, 0xFFF0), 0xFFFE)}
 
 Size = tuple[int, int]
 """Width and height."""
+
+
+@contextmanager
+def named(name: str, remedy: str = "Replace or remove it.") -> Iterator[None]:
+    """Give the picture's name in any error from decoding it."""
+    try:
+        yield
+    except Exception as error:  # Pillow's parsers raise almost any type on damaged files.
+        fault = str(error)[:200].rstrip(".") or type(error).__name__
+        if isinstance(error, UnidentifiedImageError):
+            fault = f"it is damaged, or none of {', '.join(FORMATS)}"
+        raise ShardmillError(f"Cannot decode the image {name}: {fault}. {remedy}") from None
 
 
 def read_pixels(
@@ -65,6 +80,38 @@ def read_pixels(
     picture = picture if picture.mode == mode else picture.convert(mode)
     shape = (picture.height, picture.width, len(layout))
     return np.ndarray(shape, np.uint8, picture.tobytes("raw", layout))
+
+
+def read_ids(data: bytes) -> np.ndarray:
+    """A mask's `[height, width]` values as they are in the file, with no palette applied."""
+    return np.asarray(Image.open(io.BytesIO(data), formats=["PNG"]))
+
+
+def upright_size(data: bytes) -> tuple[int, int]:
+    """The height and width that `read_pixels` gives when it does not scale."""
+    if size := plain_jpeg_size(data, False):
+        return size
+    picture = Image.open(io.BytesIO(data), formats=tuple(FORMATS))
+    if picture.format not in ("JPEG", "MPO"):  # Some formats turn a picture as they load it.
+        return ImageOps.exif_transpose(picture).size[::-1]
+    return picture.size if picture.getexif().get(_ORIENTATION) in _SIDEWAYS else picture.size[::-1]
+
+
+def plain_jpeg_size(data: bytes, grey: bool) -> tuple[int, int] | None:
+    """The height and width of a JPEG that needs no turning and no change of colours."""
+    try:
+        height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
+    except (ValueError, KeyError):  # The second is for a rare kind of subsampling.
+        return None
+    if not (colours == "Gray" or (colours == "YCbCr" and not grey)):
+        return None
+    header = data[: data.find(b"\xff\xda", len(data) - len(jpeg_content(data) or b""))]
+    if b"Exif\0" in header or b"tiff:Orientation" in header or not _is_modest((width, height)):
+        # Pillow also refuses a size that would exhaust the memory.
+        exif = Image.open(io.BytesIO(data), formats=["JPEG"]).getexif()
+        if exif.get(_ORIENTATION) in range(2, 9):
+            return None
+    return height, width
 
 
 def jpeg_content(data: bytes) -> memoryview | None:
@@ -117,12 +164,9 @@ def _plain_png(chunks: list[tuple[bytes, bytes]]) -> Image.Image | None:
 
 def _is_plain_jpeg(data: bytes, grey: bool, least: Size | None) -> bool:
     """Whether a JPEG needs no turning, no scaling and no change of colours."""
-    height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
-    if least and width >= 2 * least[0] and height >= 2 * least[1]:
+    if not (size := plain_jpeg_size(data, grey)):
         return False
-    fits = colours == "Gray" or (colours == "YCbCr" and not grey)
-    may_turn = b"Exif\0" in data or b"tiff:Orientation" in data
-    return fits and _is_modest((width, height)) and not may_turn
+    return not (least and size[1] >= 2 * least[0] and size[0] >= 2 * least[1])
 
 
 def _is_modest(size: Size) -> bool:

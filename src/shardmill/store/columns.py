@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 Kind = Literal["fixed", "ragged", "string"]
-Role = Literal["image", "features", "target", "class", "ids", "other"]
+Role = Literal["image", "mask", "boxes", "features", "target", "class", "ids", "other"]
 
 INDEX = "index"
 """The name under which a loader gives each row's number. No stored column may have it."""
@@ -37,6 +37,25 @@ class Traits:
     """Ragged columns of one group are padded to one length and aligned with each other."""
     trim: str | None = None
     """A column whose largest value in a batch gives the length of this column's last axis."""
+    encoded: Literal["rgb", "grey", "ids"] | None = None
+    """For a ragged uint8 column whose rows are whole image files: what they are decoded to."""
+    background: int = 255
+    """The grey that shows through an encoded image's transparent pixels."""
+
+    @property
+    def channels(self) -> int:
+        """Those of an encoded column's pictures."""
+        return 3 if self.encoded == "rgb" else 1
+
+
+def size_column(name: str) -> str:
+    """The side column with the height and width of each picture in an encoded column."""
+    return f"{name}_size"
+
+
+def tiles_column(name: str) -> str:
+    """The side column that says where each tile of a picture starts in its file."""
+    return f"{name}_tiles"
 
 
 @dataclass(frozen=True, kw_only=True)

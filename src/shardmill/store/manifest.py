@@ -90,12 +90,17 @@ class Manifest:
     @property
     def format_version(self) -> int:
         """The oldest version of the format that can describe this dataset."""
-        return 1 if all(self.columns_of(split) == self.columns for split in self.splits) else 2
+        labelled = all(self.columns_of(split) == self.columns for split in self.splits)
+        newer = any(c.encoded or c.role in ("mask", "boxes") for c in self.columns.values())
+        return 1 if labelled and not newer else 2
 
 
 def write_manifest(manifest: Manifest, folder: Path) -> None:
     body = {"format_version": manifest.format_version, **asdict(manifest)}
     del body["checksum"]
+    for column in body["columns"].values():
+        if not column["encoded"]:  # Version 1 has no such keys.
+            del column["encoded"], column["background"]
     text = json.dumps({"checksum": _checksum(body), **body}, indent=1, ensure_ascii=False)
     (folder / MANIFEST).write_text(text + "\n", encoding="utf-8")
 

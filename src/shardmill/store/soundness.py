@@ -6,7 +6,7 @@ from typing import Any, get_args
 
 import numpy as np
 
-from shardmill.store.columns import Column, Kind, Role
+from shardmill.store.columns import Column, Kind, Role, size_column, tiles_column
 
 MOST_BLOCK_BYTES = 2 << 30
 
@@ -26,6 +26,8 @@ def check_manifest(body: Json, columns: dict[str, Column]) -> None:
         _require(_integers(file["size"]), f"{name!r} has no valid size")
     for name, column in columns.items():
         _require(_is_sound(column, columns), f"column {name!r} is not validly described")
+        sound = column.encoded is None or _is_sound_encoded(name, columns)
+        _require(sound, f"column {name!r} is not validly encoded")
     if windows := body["attributes"].get("windows"):
         cuts = [(cut["start"], cut["length"], cut["source"]) for cut in windows["cuts"].values()]
         _require(cuts and _integers(windows["stride"], least=1), "its windows have no valid stride")
@@ -59,6 +61,17 @@ def _is_sound(column: Column, columns: dict[str, Column]) -> bool:
         and _integers(column.pad, least=-(2**31))
         and all(isinstance(name, str | None) for name in (column.mask, column.group))
         and (column.trim is None or (column.trim in ragged and len(column.shape) == 1))
+    )
+
+
+def _is_sound_encoded(name: str, columns: dict[str, Column]) -> bool:
+    layouts = {n: (column.kind, column.dtype, column.shape) for n, column in columns.items()}
+    return (
+        columns[name].encoded in ("rgb", "grey", "ids")
+        and columns[name].background in range(256)
+        and layouts[name] == ("ragged", "uint8", ())
+        and layouts.get(size_column(name)) == ("fixed", "int32", (2,))
+        and layouts.get(tiles_column(name)) == ("ragged", "uint16", (4,))
     )
 
 

@@ -21,12 +21,20 @@ def measure(column: Column, items: np.ndarray) -> np.ndarray:
         cube = items.reshape(-1, column.shape[-1] if column.shape else 1, 1)
     step = max(1, _SLAB_VALUES // prod(cube.shape[1:]))
     slabs = (cube[start : start + step] for start in range(0, max(len(cube), 1), step))
-    return _merge(np.array([_moments(slab) for slab in slabs]))
+    return merge(np.array([_moments(slab) for slab in slabs]))
+
+
+def measure_picture(pixels: np.ndarray, channels: int, area: int) -> np.ndarray:
+    """`measure` for a picture of `area` pixels, from a sample as `[height, width, channel]`."""
+    moments = _moments(pixels.reshape(-1, pixels.shape[2], 1)[:, :channels])
+    moments[2] *= area / np.maximum(moments[0], 1)
+    moments[0] = area
+    return moments
 
 
 def summarise(column: Column, parts: Sequence[np.ndarray]) -> Stats:
     """The statistics of all that `measure` saw; `std` is the population deviation."""
-    count, mean, squares, least, greatest = _merge(np.array(parts))
+    count, mean, squares, least, greatest = merge(np.array(parts))
     whole_image = column.role == "image" and np.dtype(column.dtype).kind in "iu"
     scale = np.iinfo(column.dtype).max if whole_image else 1
     figures = [mean, np.sqrt(squares / np.maximum(count, 1)), least, greatest]
@@ -35,7 +43,7 @@ def summarise(column: Column, parts: Sequence[np.ndarray]) -> Stats:
 
 
 def _moments(cube: np.ndarray) -> np.ndarray:
-    channels = cube.transpose(1, 0, 2).reshape(cube.shape[1], -1)
+    channels = np.ascontiguousarray(cube.transpose(1, 0, 2)).reshape(cube.shape[1], -1)
     if cube.dtype == np.uint8 and cube.size:
         size = channels.shape[1]
         total = channels.sum(1, np.uint64 if size > 1 << 24 else np.uint32).astype(np.float64)
@@ -52,7 +60,8 @@ def _moments(cube: np.ndarray) -> np.ndarray:
     return np.array([count, mean, spread, least, values.max(1, where=real, initial=-np.inf)])
 
 
-def _merge(parts: np.ndarray) -> np.ndarray:
+def merge(parts: np.ndarray) -> np.ndarray:
+    """Several results of `measure` as one."""
     counts, means, spreads, least, greatest = parts.transpose(1, 0, 2)
     count = counts.sum(0)
     mean = (counts * means).sum(0) / np.maximum(count, 1)
