@@ -15,7 +15,7 @@ from torchvision.transforms import v2
 
 from images.replay import apply, noise, planned, run, some_keys
 from shardmill import ShardmillError
-from shardmill.images.transforms.stacking import stacked
+from shardmill.images.transforms.slow.stacking import stacked
 
 IMAGES = noise((3, 12, 10))
 TENSORS = torch.tensor(IMAGES)

@@ -26,7 +26,9 @@ class Traits:
 
     role: Role = "other"
     """`image`: [channel, height, width], takes transforms. `features` and `target`: numbers with
-    channels last, which can be normalised. `class`: class ids. `class` and `ids` come as int64."""
+    channels last, which can be normalised. `class`: class ids. `class` and `ids` come as int64.
+    `mask`: [height, width] ids of the image's pixels. `boxes`: ragged, with items of x1, y1, x2, y2
+    in the image's pixels; the other columns of its group have an item for each box."""
     served: bool = False
     """Whether batches hold the column when the user names no columns."""
     pad: int = 0

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from shardmill.base.jit import inline
+from shardmill.base.jit import inline, kernel
 from shardmill.base.keys import derive
 
 GATE = -1
@@ -15,6 +15,15 @@ GATE = -1
 def unit(key: np.uint64, count: int) -> float:
     """Uniform from 0 up to, but never, 1."""
     return float(np.int64(derive(key, count) >> np.uint64(11))) * 2.0**-53
+
+
+@kernel
+def units(keys: np.ndarray, number: int, count: int) -> np.ndarray:
+    """One draw of one step, for each row."""
+    out = np.empty(len(keys))
+    for row in range(len(keys)):
+        out[row] = unit(derive(keys[row], number), count)
+    return out
 
 
 @inline

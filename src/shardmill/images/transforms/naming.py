@@ -1,15 +1,27 @@
-"""Tell what a transform is without importing torchvision, which takes a second."""
+"""Tell what a transform is without importing torchvision or timm, which takes seconds."""
 
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 
+_TIMM_ALIASES = {"MaybeToTensor": "ToTensor", "MaybePILToTensor": "PILToTensor"}
+"""A stored image stands for the PIL image that timm's pipelines are written for."""
+
 
 def torchvision_name(transform: object) -> str | None:
     """The class's name if it is one of torchvision's own. A subclass may do anything."""
     kind = type(transform)
+    if kind.__module__ == "timm.data.transforms":
+        return _TIMM_ALIASES.get(kind.__name__)
     return kind.__name__ if kind.__module__.startswith("torchvision.transforms.") else None
+
+
+def known_name(transform: object) -> str | None:
+    """Like `torchvision_name`, and `timm.Name` for a class of timm's."""
+    kind = type(transform)
+    of_timm = f"timm.{kind.__name__}" if kind.__module__.startswith("timm.data.") else None
+    return torchvision_name(transform) or of_timm
 
 
 def flattened(transform: Any) -> Iterator[Any]:

@@ -12,7 +12,7 @@ from shardmill.base.errors import ShardmillError
 from shardmill.images.transforms import scaling
 from shardmill.images.transforms.naming import describe, flattened, torchvision_name
 from shardmill.images.transforms.program import Numbered, Program
-from shardmill.images.transforms.rowwise import Rowwise
+from shardmill.images.transforms.slow.rowwise import Rowwise
 from shardmill.images.transforms.steps import Form, Operation
 from shardmill.images.transforms.translating import fast_start
 
@@ -32,8 +32,13 @@ class Pipeline:
     """The last steps, for rows that have reached an accelerator. It does not synchronise."""
 
 
-def plan(transform: Any, shape: tuple[int, ...], dtype: np.dtype, device: torch.device) -> Pipeline:
-    """Pipeline a transform, with the parameters that it has now, for stored images of one shape."""
+def plan(
+    transform: Any, shape: tuple[int, ...], dtype: np.dtype, device: torch.device, done: int = 0
+) -> Pipeline:
+    """Plan a transform, with the parameters that it has now, for images of one shape.
+
+    The first `done` steps have been applied to them already.
+    """
     transforms, dtype = list(flattened(transform)), np.dtype(dtype)
     for step in transforms:
         if isinstance(step, type) and step.__module__.startswith("torchvision."):
@@ -45,7 +50,7 @@ def plan(transform: Any, shape: tuple[int, ...], dtype: np.dtype, device: torch.
             )
     groups: list[Numbered] = []
     if len(shape) == 3 and dtype in (np.uint8, np.float32):
-        groups = fast_start(transforms, Form(*shape, uint8=dtype == np.uint8))
+        groups = fast_start(transforms, Form(*shape, uint8=dtype == np.uint8), done)
     fast, slow = transforms[: len(groups)], transforms[len(groups) :]
     groups = _fused(groups)
     late: list[Any] = []

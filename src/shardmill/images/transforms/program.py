@@ -17,7 +17,7 @@ from numba import typeof, types
 from shardmill.base.errors import ShardmillError
 from shardmill.base.jit import BYTES, callback, copy_bytes, instruction, kernel, pointer, prefetch
 from shardmill.base.keys import derive
-from shardmill.images.transforms.draws import GATE, unit
+from shardmill.images.transforms.draws import unit
 from shardmill.images.transforms.machine import STRIP
 from shardmill.images.transforms.steps import Gate, Operation
 from shardmill.store.buffers import allocate
@@ -27,7 +27,7 @@ Numbered = list[tuple[int, Operation | Gate]]
 
 _ENTRY = np.dtype(
     [(name, np.int64) for name in ("number", "code", "settings", "values", "scratch", "span")]
-    + [("low", np.float64), ("high", np.float64)]
+    + [("draw", np.int64), ("low", np.float64), ("high", np.float64)]
 )
 _LINE = 64
 _SPILL = 4 * STRIP
@@ -45,13 +45,13 @@ class Program:
         constants, scratch, largest = b"", 0, 0
         for number, entry in entries:
             if isinstance(entry, Gate):
-                table.append((number, 0, 0, 0, 0, entry.span, entry.low, entry.high))
+                table.append((number, 0, 0, 0, 0, entry.span, entry.draw, entry.low, entry.high))
                 continue
             after = entry.after
             kind: Any = type(entry.settings)
             code, layout = _compiled(entry.kernel, kind, entry.before.uint8, after.uint8)
             start = len(constants)
-            table.append((number, code.address, start, start + layout.size, scratch, 0, 0, 0))
+            table.append((number, code.address, start, start + layout.size, scratch, 0, 0, 0, 0))
             values = np.array(entry.values, np.float32).tobytes()
             constants += layout.pack(*entry.settings) + values + bytes(len(values) % 8)
             scratch += _lines(entry.scratch + 1)
@@ -133,7 +133,7 @@ def _run(
         while at <= len(table):
             if at < len(table) and not table[at].code:
                 gate = table[at]
-                if not gate.low <= unit(derive(keys[row], gate.number), GATE) < gate.high:
+                if not gate.low <= unit(derive(keys[row], gate.number), gate.draw) < gate.high:
                     at += gate.span
             else:
                 if waiting >= 0:

@@ -21,11 +21,14 @@ from shardmill.images.transforms.steps import (
     Operation,
     Pointer,
     Unsupported,
-    interpolation,
+    is_timm,
     is_v2,
+    one_of,
 )
 
-_TRIES = 10
+TRIES = 10
+ON_PICTURES = "shardmill_on_pictures"
+"""An attribute that marks a v1 step before a `ToTensor`, which was written for PIL images."""
 
 
 class Resizing(NamedTuple):
@@ -51,7 +54,7 @@ class Resizing(NamedTuple):
 
 
 def resize(transform: Any, image: Form) -> Entries:
-    after = image.sized(*_size(transform, image))
+    after = image.sized(*output_size(transform, image))
     return [] if after == image else _steps(transform, image, after, image[1:3])
 
 
@@ -65,11 +68,11 @@ def resized_crop(transform: Any, image: Form) -> Entries:
         middle = image.sized(round(width / ratio[0]), width)
     elif width / height > ratio[1]:
         middle = image.sized(height, round(height * ratio[1]))
-    draws = _TRIES, *(height * width * share for share in scale), *map(math.log, ratio)
+    draws = TRIES, *(height * width * share for share in scale), *map(math.log, ratio)
     return _steps(transform, image, image.sized(*transform.size), (*middle[1:3], *draws))
 
 
-def _size(transform: Any, image: Form) -> tuple[int, ...]:
+def output_size(transform: Any, image: Form) -> tuple[int, ...]:
     size = [transform.size] if isinstance(transform.size, int) else transform.size
     limit, (short, long) = transform.max_size, sorted(image[1:3])
     if size is None:
@@ -86,14 +89,37 @@ def _size(transform: Any, image: Form) -> tuple[int, ...]:
 
 
 def _steps(transform: Any, image: Form, after: Form, box: tuple[Any, ...]) -> Entries:
-    name, antialias = interpolation(transform), bool(transform.antialias)
-    if name not in filters.NAMES or (name == "lanczos" and not (antialias and is_v2(transform))):
+    names = filter_names(transform)
+    if len(names) == 1:
+        return _filtered(transform, names[0], image, after, box)
+    return one_of([_filtered(transform, name, image, after, box) for name in names])
+
+
+def filter_names(transform: Any) -> list[str]:
+    """The filters that a row draws from. Only timm has more than one."""
+    given = transform.interpolation
+    modes = given if isinstance(given, list | tuple) else [given]
+    names = [getattr(mode, "value", mode) for mode in modes]
+    return ["nearest-exact" if n == "nearest" and is_timm(transform) else n for n in names]
+
+
+def _filtered(transform: Any, name: str, image: Form, after: Form, box: tuple[Any, ...]) -> Entries:
+    antialias = bool(getattr(transform, "antialias", True))
+    like_pillow = is_v2(transform) or is_timm(transform) or hasattr(transform, ON_PICTURES)
+    if name not in filters.NAMES or (name == "lanczos" and not (antialias and like_pillow)):
         raise Unsupported
-    if name == "bicubic" and image.uint8 and not is_v2(transform):
+    if name == "bicubic" and image.uint8 and not like_pillow:
         # v1 works in floats, so what overshoots 0 or 255 in the first pass is not cut off.
         before, after = (Form(*form[:3], uint8=False) for form in (image, after))
-        inner = _steps(transform, before, after, box)
+        inner = _filtered(transform, name, before, after, box)
         return [*scaling.to_float(image), *inner, scaling.rounding(after)]
+    return [operation(image, after, name, antialias, box)]
+
+
+def operation(
+    image: Form, after: Form, name: str, antialias: bool, box: tuple[Any, ...]
+) -> Operation:
+    """`box` holds the settings from `middle_height` on."""
     tables = filters.room(image.height, after.height), filters.room(image.width, after.width)
     kind = image.uint8, filters.NAMES.index(name), antialias
     resizing = Resizing(*image[:3], *after[1:3], *kind, *tables, *box)
@@ -103,7 +129,7 @@ def _steps(transform: Any, image: Form, after: Form, box: tuple[Any, ...]) -> En
     )
     pixels = STRIP * (2 * width + out_width) + lines * out_width
     scratch = 64 + sum(tables) + pixels * image.pixel_bytes
-    return [Operation(_resize, resizing, image, after, scratch=scratch)]
+    return Operation(_resize, resizing, image, after, scratch=scratch)
 
 
 @inline

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from shardmill.images.transforms.draws import GATE
+
 Pointer = Any
 """A C pointer inside a kernel. It is indexed like an array, with no bounds and no wrap-around."""
 
@@ -61,9 +63,19 @@ class Gate(NamedTuple):
     low: float
     high: float
     span: int = 1
+    draw: int = GATE
+    """Which of the step's draws decides."""
 
 
 Entries = list[Operation | Gate]
+
+
+def one_of(choices: Sequence[Entries], draw: int = GATE) -> Entries:
+    """Entries that give a row one of the choices, each as likely as the others."""
+    entries: Entries = []
+    for at, choice in enumerate(choices):
+        entries += [Gate(at / len(choices), (at + 1) / len(choices), len(choice), draw), *choice]
+    return entries
 
 
 class Unsupported(Exception):
@@ -81,6 +93,10 @@ def check_numbers(numbers: Iterable[Any]) -> None:
 
 def is_v2(transform: object) -> bool:
     return type(transform).__module__.startswith("torchvision.transforms.v2.")
+
+
+def is_timm(transform: object) -> bool:
+    return type(transform).__module__.startswith("timm.")
 
 
 def interpolation(transform: Any) -> str:

@@ -1,6 +1,7 @@
 """Turn the transforms that have kernels into entries of a program."""
 
 from collections.abc import Callable, Iterator
+from copy import copy
 from itertools import accumulate, count, pairwise
 from math import inf
 from typing import Any
@@ -9,7 +10,7 @@ import torch
 
 from shardmill.base.errors import ShardmillError
 from shardmill.images.transforms import colors, crops, erasing, resizing, scaling, warps
-from shardmill.images.transforms.naming import describe, flattened, torchvision_name
+from shardmill.images.transforms.naming import describe, flattened, known_name
 from shardmill.images.transforms.program import Numbered
 from shardmill.images.transforms.steps import (
     Entries,
@@ -40,7 +41,10 @@ TRANSLATIONS: dict[str | None, Callable[[Any, Form], Entries]] = {
     "Resize": resizing.resize,
     "ToDtype": scaling.to_dtype,
     "ToTensor": scaling.to_tensor,
+    "timm.RandomResizedCropAndInterpolation": resizing.resized_crop,
 }
+ODD_PARAMETERS = Unsupported, ArithmeticError, IndexError, TypeError, ValueError
+"""What a translation may raise for parameters whose meaning is left to torchvision."""
 _CHANGE_NO_PIXEL = {"Identity", "PILToTensor", "ToImage", "ToPureTensor"}
 _SAME_ON_PICTURES = {
     "CenterCrop",
@@ -51,12 +55,21 @@ _SAME_ON_PICTURES = {
 }
 
 
-def fast_start(transforms: list[Any], image: Form) -> list[Numbered]:
-    """The entries of each transform before the first that has no kernel."""
-    groups: list[Numbered] = []
-    numbers, picture = count(1), None
-    for transform in transforms:
-        name = torchvision_name(transform)
+def changes_no_pixel(transform: Any) -> bool:
+    return known_name(transform) in _CHANGE_NO_PIXEL or type(transform) is torch.nn.Identity
+
+
+def fast_start(transforms: list[Any], image: Form, done: int = 0) -> list[Numbered]:
+    """The entries of each transform before the first that has no kernel. The first `done`, which
+    have been applied to `image` already, have none."""
+    groups: list[Numbered] = [[] for _ in range(done)]
+    numbers, picture = count(1 + done - sum(map(changes_no_pixel, transforms[:done]))), None
+    names = list(map(known_name, transforms))
+    for at, transform in enumerate(transforms[done:], done):
+        name = names[at]
+        if name in ("Resize", "RandomResizedCrop") and {"ToTensor", "PILToTensor"} & {*names[at:]}:
+            transform = copy(transform)
+            setattr(transform, resizing.ON_PICTURES, True)
         if picture is None and name == "ToPILImage" and _is_plain_picture(transform, image):
             picture = len(groups)
             groups.append([])
@@ -68,8 +81,8 @@ def fast_start(transforms: list[Any], image: Form) -> list[Numbered]:
             break
         try:
             groups.append(_translated(transform, image, numbers))
-        except (Unsupported, ArithmeticError, IndexError, TypeError, ValueError):
-            break  # What an odd parameter means is left to torchvision.
+        except ODD_PARAMETERS:
+            break
         image = _result(groups[-1], image)
     return groups[:picture]
 
@@ -79,8 +92,8 @@ def _is_plain_picture(transform: Any, image: Form) -> bool:
 
 
 def _translated(transform: Any, image: Form, numbers: Iterator[int]) -> Numbered:
-    name = torchvision_name(transform)
-    if name in _CHANGE_NO_PIXEL or type(transform) is torch.nn.Identity:
+    name = known_name(transform)
+    if changes_no_pixel(transform):
         return []
     number = next(numbers)
     if name == "RandomApply":

@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from shardmill.base.errors import ShardmillError
 from shardmill.base.generators import TURN
 from shardmill.images.transforms.naming import describe, torchvision_name
-from shardmill.images.transforms.stacking import is_picture, pixels, plain, stacked
+from shardmill.images.transforms.slow.stacking import is_picture, pixels, plain, stacked
 
 _TAKE_PICTURES = {"ToTensor", "PILToTensor"}
 _HOLD_OTHERS = {"Lambda", "RandomApply", "RandomChoice", "RandomOrder"}

@@ -1,0 +1,1 @@
+"""Policies such as RandAugment, and the operations that they choose from."""

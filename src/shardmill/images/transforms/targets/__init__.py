@@ -1,0 +1,1 @@
+"""Masks and boxes, which follow their image through the kernels."""
