@@ -23,7 +23,7 @@ from shardmill.base.errors import ShardmillError
 from shardmill.base.locks import locked
 from shardmill.flows.pipeline import pipeline
 from shardmill.flows.server import connected
-from shardmill.workspace.layout import STATE
+from shardmill.tasks.layout import STATE
 
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 

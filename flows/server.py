@@ -17,7 +17,7 @@ from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_se
 from shardmill.base.credentials import public
 from shardmill.base.errors import ShardmillError
 from shardmill.base.locks import locked
-from shardmill.workspace.layout import STATE
+from shardmill.tasks.layout import STATE
 from shardmill.workspace.processes import PYTHON, Group
 
 _HOST = "127.0.0.1"

@@ -9,11 +9,19 @@ FOLDERS = {
     "partition": "data/partitions",
 }
 REPORTS = "reports"
+PARAMS = "params.yaml"
+STATE = ".dvc/tmp/shardmill"
+"""What builds keep for each other. Git ignores it."""
 
 
 def output(root: Path, section: str, name: str) -> Path:
     """The folder that an entry builds."""
     return root / FOLDERS[section] / name
+
+
+def unit_cache(root: Path, section: str, name: str) -> Path:
+    """Where an entry keeps the work on its units for its next build."""
+    return root / STATE / "units" / section / name
 
 
 def reports(root: Path, section: str, name: str) -> list[Path]:

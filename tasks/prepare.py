@@ -5,12 +5,12 @@ A stage's output is named by a hash of all that decides it, so a stale one is ne
 
 import json
 import os
-import shutil
 import stat
 import sys
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import fields
+from functools import partial
 from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
@@ -22,10 +22,12 @@ from shardmill.base.cache import cache_folder, recall, remember, turn
 from shardmill.base.errors import ShardmillError
 from shardmill.base.terminal import printable
 from shardmill.catalog import CATALOG, lookup
+from shardmill.ingest.building import building
+from shardmill.ingest.drafts import Storage
+from shardmill.ingest.writing import summary
 from shardmill.params import parse_entry
 from shardmill.params.download import FromCatalog, Limits
-from shardmill.params.materialize import Storage
-from shardmill.params.parsing import Place
+from shardmill.params.parsing import Place, parse
 from shardmill.store.checksums import describe_file
 
 if TYPE_CHECKING:
@@ -46,7 +48,6 @@ def prepare(input: str | os.PathLike[str], **options: Any) -> "Dataset":
     If anything was dropped, cut or filled, it prints the build's summary to standard error.
     """
     from shardmill.api.opening import open_dataset
-    from shardmill.tasks.materialize import summary
 
     data = open_dataset(build(input, options))
     if data.manifest.counts:
@@ -70,26 +71,30 @@ def build(input: str | os.PathLike[str], options: dict[str, Any]) -> Path:
         options = entries.get("tokenize", entries["materialize"]) | options
         storage = dict(listed.materialize) if listed.tokenize else {}
 
-    stages = {"materialize": options}
-    if "tokenizer" in options:
-        storage |= _take(options, Storage)
-        stages = {"tokenize": options, "materialize": {"reader": "tokens", **storage}}
-    for section, raw in stages.items():  # A misspelt option is refused before any work.
-        parse_entry(section, raw | {"input": str(path)}, _PLACE)
+    section = "tokenize" if "tokenizer" in options else "materialize"
+    storage |= _take(options, Storage) if section == "tokenize" else {}
+    stored = parse(storage, _PLACE, Storage) if section == "tokenize" else []
+    parse_entry(section, options | {"input": str(path)}, _PLACE)  # Refused before any work.
 
     unchanged = None
     if download:
         entry = parse_entry("download", download, _PLACE)
         wanted = [(source.filename, source.checksum or source.url) for source in entry.sources]
-        out = _run("download", entry, name, key := _key(name, wanted, entry.options))
-        path = out / listed.within
+        key = _key(name, wanted, entry.options)
+        fetch = partial(import_module("shardmill.tasks.download").run, entry, Path.cwd())
+        path = _made("download", f"{name}-{key}", fetch) / listed.within
     else:
         key, unchanged = _fingerprint(path)
-    for section, raw in stages.items():
-        entry = parse_entry(section, raw | {"input": str(path)}, _PLACE)
-        key = _key(key, section, {option: raw[option] for option in raw.keys() - {"input"}})
-        path, unchanged = _run(section, entry, name, key, unchanged), None
-    return path
+
+    def make(out: Path) -> None:
+        entry = parse_entry(section, options | {"input": str(path)}, _PLACE)
+        with building(out) as site:
+            import_module(f"shardmill.tasks.{section}").store(entry, *stored, Path.cwd(), site)
+            if unchanged and not unchanged():
+                raise ShardmillError(f"{path} changed while it was being read. Call this again.")
+
+    options.pop("input", None)
+    return _made("materialize", f"{name}-{_key(key, options, storage)}", make)
 
 
 def _take(options: dict[str, Any], *kinds: type) -> dict[str, Any]:
@@ -105,21 +110,13 @@ def _key(*parts: Any) -> str:
     return xxhash.xxh3_128_hexdigest(text.encode())
 
 
-def _run(
-    section: str, entry: Any, name: str, key: str, unchanged: Callable[[], bool] | None = None
-) -> Path:
-    out = cache_folder() / "prepared" / section / f"{name}-{key}"
+def _made(kind: str, name: str, make: Callable[[Path], object]) -> Path:
+    """A folder of the cache, which `make` writes whole if it is not there."""
+    out = cache_folder() / "prepared" / kind / name
     if not out.exists():
         with turn(out):
             if not out.exists():
-                aside = out.with_name(f"{out.name}.new")
-                import_module(f"shardmill.tasks.{section}").run(entry, Path.cwd(), aside)
-                if unchanged and not unchanged():
-                    shutil.rmtree(aside)
-                    raise ShardmillError(
-                        f"{entry.reading.input} changed while it was being read. Call this again."
-                    )
-                aside.rename(out)
+                make(out)
     return out
 
 

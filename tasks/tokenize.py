@@ -1,164 +1,105 @@
-"""The tokenize stage: a reader's text becomes ids, in Arrow files that `materialize` stores."""
+"""The tokenize stage, and the storing of its ids by a `materialize` entry.
 
-from collections import Counter
+Ids are stored once. The stage writes them into its unit cache, as the shards that its first
+`materialize` entry asks for, and its own output only records what was tokenized. That entry then
+links to the shards. If they are gone, or it wants others, it tokenizes the input itself.
+"""
+
 from dataclasses import replace
-from itertools import chain
+from os.path import normpath
 from pathlib import Path
-from typing import Any
 
-import pyarrow as pa
-
+from shardmill import params
 from shardmill.base.errors import ShardmillError
-from shardmill.ingest import batch_steps as passes
-from shardmill.ingest.arrow import is_ragged, is_text
-from shardmill.ingest.backlog import Backlog
-from shardmill.ingest.classes import LabelCensus, Numbering
-from shardmill.ingest.holdout import WHOLE_ROW, with_input_key
-from shardmill.ingest.side_files import SideFiles
-from shardmill.ingest.source import CLASS, LABEL, Batches, Source
-from shardmill.ingest.unlabelled import settle_labels
+from shardmill.ingest.building import Site, building
+from shardmill.ingest.drafts import Storage
+from shardmill.ingest.holdout import Holdout
+from shardmill.ingest.keys import code_digest, digest
+from shardmill.ingest.passes import Passes
+from shardmill.ingest.unit_cache import UnitCache
+from shardmill.ingest.writing import Written, summary, write_shards
+from shardmill.params import materialize
+from shardmill.params.parsing import Place
 from shardmill.params.tokenize import Entry
-from shardmill.readers import reader
-from shardmill.readers.text import resources
-from shardmill.readers.text_files import UTF8
-from shardmill.readers.tokens import write_tokens
-from shardmill.store.columns import Traits
-from shardmill.store.staging import staged
-from shardmill.text import windows
-from shardmill.text.job import Job, holds_lists
-from shardmill.text.options import CHARACTERS, Fitted
+from shardmill.readers.tokens import RECORD, Record
+from shardmill.store.manifest import ASSETS, Manifest
+from shardmill.tasks.layout import PARAMS, unit_cache
+from shardmill.tasks.reading import require_train
+from shardmill.tasks.text_rows import tokenized
+from shardmill.text.windows import TOO_SHORT
 
 
 def run(entry: Entry, root: Path, out: Path) -> str:
     """Build one entry of the workspace at `root` into `out`, and say what was built."""
-    with staged(out) as folder:
-        source = tokenized(entry, root, folder.parent)
-        rows = write_tokens(source, folder)
-        if entry.reading.split and not rows["train"]:
-            raise ShardmillError("`split` leaves no row in train. Lower its shares.")
-        if source.counts[windows.TOO_SHORT] == rows.total():
-            raise ShardmillError(
-                f"No text of {entry.reading.input} is longer than the window. Lower `window`, or "
-                "make longer texts with `join` or `whole`."
-            )
-    counts = [(what, count) for what, count in sorted(source.counts.items()) if count]
-    parts = [f"{split}: {count:,} rows" for split, count in rows.items()]
-    return "; ".join(parts + [f"{what}: {count:,}" for what, count in counts])
+    storage = _storage_wanted(root, out)
+    with building(out, unit_cache(root, "tokenize", out.name)) as site:
+        passes, written = _written(entry, storage, root, site)
+        passes.source.write_assets(site.folder / ASSETS)
+        record = Record.write(site.folder, entry.raw, str(passes.content), written.manifest)
+        key = _key(record, storage)
+        site.cache.put(key, written)
+        site.cache.keep_only({*passes.used, key})
+    return summary(written.manifest)
 
 
-def tokenized(entry: Entry, root: Path, scratch: Path) -> Source:
-    """The entry's rows as ids. Its tokenizer is ready; the rows are encoded as they are read."""
-    path = (root / entry.reading.input).absolute()
-    side_files = SideFiles(root.absolute(), path, entry.tokenizing.checksums)
-    source = reader(entry.reading.reader).read(path, entry.options)
-    if not entry.tokenizing.window:
-        settle_labels(source, entry.reading.classes, scratch)
-    columns, schema = _text_columns(source, entry)
-    entry = _with_defaults(entry, source.attributes)
-    _check(entry, columns, holds_lists(schema, columns[0]))
-    _arrange(source, entry, columns, side_files)
-    if source.traits.get(LABEL) == CLASS and not entry.tokenizing.window:
-        _survey_labels(source, entry.reading.classes, holds_lists(schema, LABEL), scratch)
-    options, rewrites = entry.tokenizing, entry.reading.reader == "rewrite"
-    job = Job(source, schema, columns, options, entry.vocabulary, rewrites, side_files, scratch)
-    job.tokenize()
-    return source
+def store(entry: Entry, storage: Storage, root: Path, site: Site) -> Manifest:
+    """Make the site's folder the dataset of the entry's ids."""
+    return site.finish(*_written(entry, storage, root, site))
 
 
-def _text_columns(source: Source, entry: Entry) -> tuple[tuple[str, ...], pa.Schema]:
-    """The columns to tokenize, and the schema of the rows."""
-    batches = iter(passes.gathered(source.batches))
-    if not (first := next(batches, None)):
-        raise ShardmillError(f"{entry.reading.input} has no rows. Check `input` and `reader`.")
-    source.batches, schema = chain([first], batches), first[1].schema
-    fields = [field for field in schema if field.name != LABEL]
-    for field in fields:
-        if is_ragged(field.type) and is_text(field.type.value_type):
-            return (field.name,), schema
-    texts = [field.name for field in fields if is_text(field.type)]
-    served = [name for name in texts if source.traits.get(name, Traits()).served]
-    if not (columns := served or [name for name in texts if name == "text"]):
+def store_tokens(wanted: materialize.Entry, root: Path, site: Site) -> Manifest:
+    """The same for a `materialize` entry whose input is the output of `run`."""
+    folder, reading = root / wanted.reading.input, wanted.reading
+    record = Record.read(folder)
+    if reading == materialize.Reading(input=reading.input, reader=reading.reader):
+        cache = UnitCache(unit_cache(root, "tokenize", folder.name))
+        written: Written | None = cache.get(_key(record, wanted.storage))
+        if written and written.is_sound(cache):
+            record.copy_assets(folder, site.folder)
+            site.cache.keep_only(())
+            return written.place(cache, site.folder)
+
+    entry: Entry = params.parse_entry("tokenize", record.entry, Place(folder / RECORD))
+    if reading.classes is not None:
+        entry = replace(entry, reading=replace(entry.reading, classes=reading.classes))
+    passes, written = _written(entry, wanted.storage, root, site, reading.split)
+    if not record.describes(str(passes.content), written.manifest):
         raise ShardmillError(
-            f"`reader: {entry.reading.reader}` finds no text in {entry.reading.input}. Move the "
-            "entry to the `materialize` section."
+            f"{entry.reading.input}, or its tokenizer, has changed since {folder} was built. Build "
+            f"that again: shardmill build --force tokenize@{folder.name}"
         )
-    return tuple(columns), schema
+    require_train(reading, written.manifest)
+    return site.finish(passes, written)
 
 
-def _with_defaults(entry: Entry, attributes: dict[str, Any]) -> Entry:
-    """The window and alphabet that the input declares, if the entry names none."""
-    window, alphabet = attributes.pop("window", None), attributes.pop("alphabet", None)
-    tokenizing, vocabulary = entry.tokenizing, entry.vocabulary
-    if tokenizing.tokenizer == CHARACTERS and vocabulary == Fitted():
-        vocabulary = Fitted(alphabet=alphabet)
-    tokenizing = replace(tokenizing, window=tokenizing.window or window)
-    return replace(entry, tokenizing=tokenizing, vocabulary=vocabulary)
+def _written(
+    entry: Entry, storage: Storage, root: Path, site: Site, later: Holdout | None = None
+) -> tuple[Passes, Written]:
+    passes = tokenized(entry, root, site, later)
+    written = write_shards(passes, storage, "Tokenizing")
+    manifest = written.manifest
+    require_train(entry.reading, manifest)
+    if manifest.counts.get(TOO_SHORT) == sum(map(manifest.rows, manifest.splits)):
+        raise ShardmillError(
+            f"No text of {entry.reading.input} is longer than the window. Lower `window`, or "
+            "make longer texts with `join` or `whole`."
+        )
+    return passes, written
 
 
-def _check(entry: Entry, columns: tuple[str, ...], split_words: bool) -> None:
-    """Refuse options that do not fit the rows."""
-    options = entry.tokenizing
-    if split_words and (options.separate or options.join):
-        raise ShardmillError("Lists of words are one stream. Drop `separate` and `join`.")
-    if not options.window:
-        if options.stride > 1 or options.targets != "next":
-            raise ShardmillError("`stride` and `targets` need a `window`. Add one.")
-        return
-    given = vars(options) | vars(entry.vocabulary) | vars(entry.reading) | vars(entry.options)
-    for key in ("max_length", "separate", "streams", "embed", "classes", "label"):
-        if given.get(key):
-            raise ShardmillError(f"Windows are cut from whole texts and take no `{key}`. Drop it.")
-    if len(columns) > 1 or split_words:
-        raise ShardmillError("`window` needs a reader that gives one column of plain text.")
+def _key(record: Record, storage: Storage) -> str:
+    return digest(code_digest(), record, storage)
 
 
-def _arrange(source: Source, entry: Entry, columns: tuple[str, ...], files: SideFiles) -> None:
-    """Put the rows in their final splits, which comes before anything is fitted."""
-    tokenizing, holdout = entry.tokenizing, entry.reading.split
-    if tokenizing.resources:
-        encoding = getattr(entry.options, "encoding", UTF8)
-        found = [resources.read_resource(files.path(n), encoding) for n in tokenizing.resources]
-        resources.declare(source, found)
-        source.batches = resources.attach(source.batches, found)
-    if tokenizing.window:  # A window's label is its next token.
-        source.batches = ((s, passes.extended(b, {}, replaced=[LABEL])) for s, b in source.batches)
-    if tokenizing.join:
-        source.batches = windows.joined(source.batches, tokenizing.join, columns)
-    # Also with no `split` here: that of `materialize` must not go by ids, which refitting changes.
-    group = source.attributes.pop("split_by", None)
-    key = [group] if group else columns
-    source.batches = ((split, with_input_key(batch, key)) for split, batch in source.batches)
-    if not holdout:
-        return
-    if holdout.by not in (None, WHOLE_ROW):
-        source.batches = holdout.apply(source.batches)
-    elif tokenizing.window:
-        source.batches = windows.hold_out_ends(source.batches, holdout, columns[0], tokenizing)
-    else:
-        source.batches = replace(holdout, by=group or holdout.by).apply(source.batches)
-
-
-def _survey_labels(source: Source, declared: Any, of_words: bool, scratch: Path) -> None:
-    """Check labels against the classes. Those of words are numbered now: some tokens get none."""
-    census, seen = LabelCensus(), Counter[str]()
-
-    def checked(batches: Batches) -> Batches:
-        for split, batch in batches:
-            if LABEL in batch.schema.names:
-                census.add(batch, LABEL, split, seen[split])
-            seen[split] += len(batch)
-            yield split, batch
-        source.classes = source.classes if declared is None else declared
-        census.number(source.classes)
-
-    source.batches = checked(source.batches)
-    if of_words:
-        rows, numbering = Backlog(scratch, source.batches), census.number(source.classes)
-        source.classes, source.encoded = numbering.classes, True
-        source.batches = ((split, _numbered(batch, numbering)) for split, batch in rows)
-
-
-def _numbered(batch: pa.RecordBatch, numbering: Numbering) -> pa.RecordBatch:
-    if LABEL not in batch.schema.names:
-        return batch
-    return passes.extended(batch, {LABEL: numbering.encode(batch[LABEL])}, [LABEL])
+def _storage_wanted(root: Path, out: Path) -> Storage:
+    """That of the first entry that reads `out`. It only saves work: no output depends on it."""
+    path = root / PARAMS
+    entries = params.sections(path, params.read(path))["materialize"] if path.exists() else {}
+    for raw in entries.values():
+        if isinstance(raw, dict) and normpath(root / str(raw.get("input"))) == normpath(out):
+            try:
+                wanted: materialize.Entry = params.parse_entry("materialize", raw, Place(path))
+            except ShardmillError:  # Its own stage will say so.
+                continue
+            return wanted.storage
+    return Storage()

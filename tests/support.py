@@ -37,16 +37,17 @@ def run_entry(section, root, out, **options):
 def write(out, splits, traits=None, classes=None, attributes=None, **storage):
     """Store {split: {column: values}} as a dataset. `image`, `features` and `label` are served."""
     from shardmill.ingest.arrow import record_batch
+    from shardmill.ingest.building import write_source
+    from shardmill.ingest.drafts import Storage
     from shardmill.ingest.source import CLASS, FEATURES, IMAGE, Source
-    from shardmill.params.materialize import Storage
-    from shardmill.tasks.materialize import write_dataset
 
     source = Source(
         [(split, record_batch(columns)) for split, columns in splits.items()],
         traits={"image": IMAGE, "features": FEATURES, "label": CLASS} | (traits or {}),
         attributes=attributes or {},
+        asked_classes=classes,
     )
-    write_dataset(source, Path(out), Storage(**storage), classes)
+    write_source(source, Path(out), Storage(**storage))
     return Path(out)
 
 

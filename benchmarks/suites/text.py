@@ -27,11 +27,14 @@ from pyarrow import csv, parquet
 
 import shardmill
 from benchmarks import harness
+from shardmill.ingest.building import building
+from shardmill.ingest.drafts import Storage
+from shardmill.ingest.writing import write_shards
 from shardmill.params import parse_entry
 from shardmill.params.parsing import Place
 from shardmill.readers.text import conll, nli, sst
-from shardmill.readers.tokens import write_tokens
 from shardmill.tasks import materialize, tokenize
+from shardmill.tasks.text_rows import tokenized
 
 BERT = "google-bert/bert-base-uncased"
 TARGETS = {
@@ -143,11 +146,11 @@ def measured(file: str) -> tuple[float, float]:
 def _tokenize(file: Path, model: str, folder: Path) -> tuple[float, float]:
     """The seconds once the tokenizer is loaded, and in all."""
     options = {"reader": "table", "text": "text", "keep": [], "max_length": MAX_LENGTH}
-    (folder / "out").mkdir(parents=True)
     start = time.perf_counter()
-    source = tokenize.tokenized(_entry(input=str(file), tokenizer=model, **options), folder, folder)
-    loaded = time.perf_counter()
-    write_tokens(source, folder / "out")
+    with building(folder / "out") as site:
+        passes = tokenized(_entry(input=str(file), tokenizer=model, **options), folder, site)
+        loaded = time.perf_counter()
+        site.finish(passes, write_shards(passes, Storage()))
     end = time.perf_counter()
     shutil.rmtree(folder)
     return end - loaded, end - start

@@ -14,6 +14,7 @@ from layouts import noise, saved
 from shardmill import ShardmillError
 from shardmill.ingest.holdout import Holdout
 from shardmill.ingest.splits import by_split, split_named, visible_files
+from shardmill.ingest.units import Facts
 from stored import build, put
 
 
@@ -103,7 +104,9 @@ def test_a_key_keeps_its_rows_together_and_statistics_see_train_alone(tmp_path):
 
 def chosen(batches, **options):
     holdout = Holdout(test=0.5, **options)
-    parts = islice(holdout.apply(("train", batch) for batch in batches), 2 * len(batches))
+    parts = islice(
+        holdout.apply((("train", batch) for batch in batches), Facts()), 2 * len(batches)
+    )
     return [row for split, part in parts if split == "test" for row in part["row"].to_pylist()]
 
 

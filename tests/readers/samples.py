@@ -7,7 +7,6 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import h5py
 import numpy as np
@@ -185,11 +184,6 @@ def _tokenize(root, files, **options):
     return root / "ids"
 
 
-def tokens(labelled):
-    with TemporaryDirectory() as folder:
-        return _written(_tokenize(Path(folder), table(labelled), reader="table", **TABLE))
-
-
 def nli_hdf5(labelled):
     def batches(split, rows, labels):
         ids = np.arange(rows * 3).reshape(rows, 3) + 1
@@ -239,6 +233,5 @@ SAMPLES = {
     "svhn": Sample(svhn),
     "table": Sample(table, TABLE),
     "tff": Sample(tff_files),
-    "tokens": Sample(tokens),
     "ts": Sample(ts),
 }

@@ -12,10 +12,12 @@ from shardmill.readers import READERS, reader
 from stored import put
 from support import run_entry
 
-FIXED_NAMES = {"cifar", "cifar-mnist", "tokens"}
+FIXED_NAMES = {"cifar", "cifar-mnist"}
+# `tokens` reads what the readers of text have given, so each of those tests it too.
+NAMES = [name for name in READERS if name != "tokens"]
 
 
-@pytest.fixture(params=READERS)
+@pytest.fixture(params=NAMES)
 def name(request):
     return request.param
 
@@ -47,7 +49,7 @@ def served(split):
 
 
 def test_every_reader_has_a_sample():
-    assert SAMPLES.keys() == READERS.keys()
+    assert SAMPLES.keys() == set(NAMES)
 
 
 def test_all_rows_arrive_alike_in_both_formats_and_any_place(tmp_path, name):

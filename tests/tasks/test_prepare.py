@@ -25,8 +25,10 @@ def builds(tmp_path, monkeypatch):
     """The entries that the materialize stage has run, in an empty folder with an empty cache."""
     monkeypatch.setenv("SHARDMILL_CACHE", str(tmp_path / "cache"))
     monkeypatch.chdir(tmp_path)
-    entries, run = [], materialize.run
-    monkeypatch.setattr(materialize, "run", lambda e, *rest: (entries.append(e), run(e, *rest))[1])
+    entries, run = [], materialize.store
+    monkeypatch.setattr(
+        materialize, "store", lambda e, *rest: (entries.append(e), run(e, *rest))[1]
+    )
     return entries
 
 
@@ -80,9 +82,9 @@ def test_a_cache_inside_the_input_is_not_part_of_it(builds, monkeypatch):
 
 
 def test_an_input_that_changes_in_mid_build_is_not_cached(monkeypatch):
-    file, run = labels(0, 1), materialize.run
+    file, run = labels(0, 1), materialize.store
     with monkeypatch.context() as patch:
-        patch.setattr(materialize, "run", lambda *given: (labels(1, 1), run(*given)))
+        patch.setattr(materialize, "store", lambda *given: (labels(1, 1), run(*given)))
         with pytest.raises(ShardmillError, match="changed while it was being read"):
             prepare(file, reader="npz")
     assert prepare(labels(0, 1), reader="npz")["train"].column("label").tolist() == [0, 1]

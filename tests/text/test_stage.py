@@ -29,6 +29,7 @@ def tokenize(tmp_path, monkeypatch):
 
     def tokenize(out, root=tmp_path, **options):
         options = {"input": "in", "reader": "table", "text": "text", "label": "y"} | options
+        options["unit_size"] = 8000
         run_entry("tokenize", root, tmp_path / out, **options)
         return contents(tmp_path / out)
 
@@ -57,7 +58,6 @@ def test_the_bytes_depend_on_neither_place_nor_executor(
 def test_added_rows_leave_full_files_as_they_are(
     tokenizer, small_bert, put, tokenize, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("shardmill.readers.tokens.FILE_BYTES", 20_000)
     versions = []
     for rows in (2000, 2600):
         put({"a.csv": table(rows)})
@@ -66,7 +66,7 @@ def test_added_rows_leave_full_files_as_they_are(
         run_entry("materialize", tmp_path, tmp_path / "shards", **options)
         versions.append(tokens | contents(tmp_path / "shards"))
     before, after = versions
-    for pattern in ("train-*.arrow", "test-*.arrow", "train-*.h5", "test-*.h5"):
+    for pattern in ("train-*.h5", "test-*.h5"):
         *full, _ = sorted(name for name in before if (tmp_path / name).match(pattern))
         assert full
         assert [name for name in full if before[name] != after[name]] == []
@@ -74,12 +74,34 @@ def test_added_rows_leave_full_files_as_they_are(
 
 def test_damaged_tokens_are_refused(put, tokenize, tmp_path):
     put({"a.csv": table(50)})
-    data = bytearray(tokenize("tokens", tokenizer="words")["train-00000.arrow"])
-    data[-100] ^= 1
-    (tmp_path / "tokens/train-00000.arrow").write_bytes(data)
-    for input, message in (("tokens", "train-00000.arrow is missing or damaged"), ("in", "has no")):
+    tokenize("tokens", tokenizer="words")
+    (tmp_path / "tokens/assets/tokenizer/tokenizer.json").write_text("{}")
+    for input, message in (("tokens", "tokenizer.json is missing or damaged"), ("in", "has no")):
         with pytest.raises(shardmill.ShardmillError, match=message):
             run_entry("materialize", tmp_path, tmp_path / "out", input=input, reader="tokens")
+
+
+def test_ids_are_stored_once_and_made_again_if_the_cache_is_gone(put, tokenize, tmp_path):
+    def store():
+        run_entry("materialize", tmp_path, tmp_path / "out", input="tokens", reader="tokens")
+        return contents(tmp_path / "out")
+
+    put({"a.csv": table(2000)})
+    assert sum(map(len, tokenize("tokens", tokenizer="words").values())) < 4000
+    linked, cache = store(), tmp_path / ".dvc/tmp/shardmill/units"
+    shard = tmp_path / "out/train-00000.h5"
+    assert any(map(shard.samefile, (cache / "tokenize").rglob("*.h5")))
+    shutil.rmtree(cache)
+    assert store() == linked
+    put({"a.csv": table(2001)})
+    with pytest.raises(shardmill.ShardmillError, match="has changed since"):
+        store()
+
+
+def test_a_later_split_keeps_its_words_out_of_the_vocabulary(put, build):
+    texts = "".join(f"word{number}\n" for number in range(100))
+    data = build(put({"a.txt": texts}), "lines", storage={"split": {"test": 0.3}})
+    assert data.vocab_size == len(data["train"]) + 2 < 100
 
 
 def test_a_failed_run_keeps_the_last_output(put, tokenize, tmp_path):
@@ -88,7 +110,7 @@ def test_a_failed_run_keeps_the_last_output(put, tokenize, tmp_path):
     with pytest.raises(shardmill.ShardmillError, match=r"a.csv, line 3 has label 1"):
         tokenize("tokens", tokenizer="words", classes=1)
     assert contents(tmp_path / "tokens") == before
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["in", "tokens"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == [".dvc", "in", "tokens"]
 
 
 def test_targets_and_other_columns_are_kept(put, build):

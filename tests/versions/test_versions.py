@@ -120,7 +120,7 @@ def test_each_tag_gives_its_own_bytes_and_shared_files_come_once(origin, repo, s
 RANKS = """
 import json, multiprocessing, os, sys
 from shardmill import open_partition
-from shardmill.workspace import versions
+from shardmill.versions import fetching as versions
 
 def say(value):
     os.write(1, json.dumps(value).encode() + b"\\n")

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import shutil
 import signal
 import sys
 from unittest.mock import ANY
@@ -10,7 +11,7 @@ import numpy as np
 import pytest
 
 from shardmill import ShardmillError
-from shardmill.ingest.executor import SCHEDULER_VARIABLE, ordered_map
+from shardmill.ingest.executor import SCHEDULER_VARIABLE, distribute
 from support import doc_blocks
 
 distributed = pytest.importorskip("distributed")
@@ -42,7 +43,7 @@ def test_the_bytes_do_not_depend_on_the_workers_even_if_one_is_killed(
     (workspace / "rows.csv").write_text("text,label\n" + "".join(lines))
     workspace.arrays(rows=100_000, width=64)
     text = {"reader": "table", "text": "text", "label": "label", "tokenizer": "words"}
-    packed = {"input": "rows.npz", "reader": "npz", "compression": "gzip", "shard_size": "1MiB"}
+    packed = {"input": "rows.npz", "reader": "npz", "compression": "gzip", "unit_size": "1MiB"}
     workspace.params(
         tokenize={"text": {"input": "rows.csv", **text}},
         materialize={
@@ -54,10 +55,11 @@ def test_the_bytes_do_not_depend_on_the_workers_even_if_one_is_killed(
         workspace.shardmill("stage", *stage.split())
     local = workspace.outputs()
 
+    shutil.rmtree(workspace / ".dvc/tmp/shardmill/units")
     victim = min(client.run(os.getpid).values())
     command = doc_blocks("docs/clusters.md", "sh")[1].replace("tcp://127.0.0.1:8786", address)
     with workspace.start(*shlex.split(command)) as build:
-        partial = workspace / "data/shards/.rows.partial"
+        partial = workspace / ".dvc/tmp/shardmill/units/materialize/rows"
         until(lambda: build.poll() is not None or any(partial.glob("*/*.h5")))
         os.kill(victim, signal.SIGKILL)  # In the first of 25 shards, which keep both workers busy.
         said = build.communicate()[0]
@@ -66,9 +68,9 @@ def test_the_bytes_do_not_depend_on_the_workers_even_if_one_is_killed(
 
     monkeypatch.setenv(SCHEDULER_VARIABLE, address)
     with pytest.raises(ShardmillError, match="under the same path"):
-        list(ordered_map(os.stat, [workspace / "absent"]))
+        list(distribute(os.stat, [workspace / "absent"], True))
     with pytest.raises(ShardmillError, match="went away"):
-        list(ordered_map(lambda pid: os.kill(pid, signal.SIGKILL), [scheduler.pid]))
+        list(distribute(lambda pid: os.kill(pid, signal.SIGKILL), [scheduler.pid], True))
 
 
 def test_a_missing_scheduler_or_extra_is_explained(monkeypatch, free_port):
@@ -79,14 +81,7 @@ def test_a_missing_scheduler_or_extra_is_explained(monkeypatch, free_port):
         dask.config.set({"distributed.comm.timeouts.connect": "200ms"}),
         pytest.raises(ShardmillError, match="No Dask scheduler answers"),
     ):
-        list(ordered_map(abs, [1]))
+        list(distribute(abs, [1], True))
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(ShardmillError, match="`dask` extra"):
-        list(ordered_map(abs, [1]))
-
-
-def test_results_come_in_order_and_items_are_taken_as_needed():
-    items = iter(range(10_000))
-    results = ordered_map(lambda item: -item, items)
-    assert [next(results) for _ in range(50)] == [-item for item in range(50)]
-    assert next(items) <= 51 + 2 * os.cpu_count()
+        list(distribute(abs, [1], True))

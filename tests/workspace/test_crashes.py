@@ -20,8 +20,8 @@ from shardmill import ShardmillError
 from shardmill.base.locks import locked
 from shardmill.store.files import Files
 from shardmill.store.staging import staging_folder
+from shardmill.tasks.layout import STATE
 from shardmill.workspace.create import complete
-from shardmill.workspace.layout import STATE
 
 KILLS = int(os.environ.get("SHARDMILL_KILLS", 3))
 JOURNAL = f"{STATE}/journal"

@@ -14,11 +14,11 @@ from shardmill.api.split import Split
 from shardmill.base.errors import ShardmillError
 from shardmill.exports.silo_vocabulary import keep_own_tokens
 from shardmill.ingest.arrow import record_batch
+from shardmill.ingest.building import write_source
+from shardmill.ingest.drafts import Storage
 from shardmill.ingest.source import BATCH_BYTES, Source
-from shardmill.params.materialize import Storage
 from shardmill.store.columns import Column, Ragged, Traits
 from shardmill.store.manifest import ASSETS
-from shardmill.tasks.materialize import write_dataset
 
 
 def write_silo(client: Client, out: Path, format: Any = None) -> None:
@@ -50,7 +50,7 @@ def write_silo(client: Client, out: Path, format: Any = None) -> None:
     storage = Storage(
         format=format or stored.format, compression=stored.compression if same else "none"
     )
-    write_dataset(source, out, storage)
+    write_source(source, out, storage)
 
 
 def _uncut_columns(client: Client) -> list[str]:

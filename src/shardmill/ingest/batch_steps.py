@@ -1,4 +1,4 @@
-"""Passes over a stream of batches, each in bounded memory."""
+"""Changes that add columns, worked in slices that stay in the CPU's cache."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping
@@ -12,8 +12,9 @@ from more_itertools import constrained_batches
 
 from shardmill.base.errors import ShardmillError
 from shardmill.ingest.arrow import record_batch, row_bytes
-from shardmill.ingest.executor import ordered_map
-from shardmill.ingest.source import Batches, Source
+from shardmill.ingest.executor import thread_map
+from shardmill.ingest.passes import Passes
+from shardmill.ingest.units import Batches, Facts
 from shardmill.store.columns import Traits
 
 TASK_BYTES = 1 << 20
@@ -30,17 +31,20 @@ class BatchStep(Protocol):
 
 
 def apply(
-    source: Source, step: BatchStep, reads: Collection[str], size: int, drop: Collection[str] = ()
+    passes: Passes, step: BatchStep, reads: Collection[str], size: int, drop: Collection[str] = ()
 ) -> None:
-    """Have the source's batches go through `step` in parallel, and lose the columns in `drop`."""
+    """Have all rows go through `step`, `size` bytes of `reads` at a time, and then lose `drop`."""
+    passes.source.traits |= step.traits
+    passes.change(partial(_applied, step, list(reads), size, list(drop)))
 
-    def results(batches: Batches) -> Batches:
-        for split, batch, counts in ordered_map(partial(_run, step, list(drop)), batches):
-            source.counts.update(counts)
-            yield split, batch
 
-    source.traits |= step.traits
-    source.batches = results(_sliced(source.batches, reads, size))
+def _applied(
+    step: BatchStep, reads: list[str], size: int, drop: list[str], batches: Batches, facts: Facts
+) -> Batches:
+    slices = sliced(gathered(batches), reads, size)
+    for split, batch, counts in thread_map(partial(_run, step, drop), slices):
+        facts.counts.update(counts)
+        yield split, batch
 
 
 def _run(
@@ -81,7 +85,7 @@ def _memory(batch: pa.RecordBatch) -> int:
     return int(max(batch.get_total_buffer_size(), 1024))  # It costs some, however few its rows.
 
 
-def _sliced(batches: Batches, columns: Collection[str], size: int) -> Batches:
+def sliced(batches: Batches, columns: Collection[str], size: int) -> Batches:
     """Batches with about `size` bytes in `columns`, or one row. None is empty."""
     for split, batch in batches:
         if len(batch):

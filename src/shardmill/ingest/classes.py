@@ -60,6 +60,18 @@ class Numbering:
         return to_arrow(ids)
 
 
+def guess_numbering(column: pa.Array, expected: Sequence[Any]) -> Numbering:
+    """Ids for the labels of a few rows, which are likely to be those that all rows will give."""
+    found = list(dict.fromkeys(map(canonical, _flat(column).unique().to_pylist())))
+    ids = {canonical(label): number for number, label in enumerate(expected)}
+    if not ids.keys() >= set(found):
+        if all(isinstance(label, int) and 0 <= label < MOST_CLASSES for label in found):
+            ids = {label: label for label in found}
+        else:
+            ids = {label: number for number, label in enumerate(sorted(found, key=str))}
+    return Numbering([], {label: ids[label] for label in found})
+
+
 class LabelCensus:
     """Collects the labels of all splits, with the place where each was first seen."""
 
@@ -86,10 +98,19 @@ class LabelCensus:
                 if canonical(label) is None:
                     raise ShardmillError(f"{place} has no label. Give it one, or remove the row.")
                 self._places.setdefault(canonical(label), place)
+        self._check_size()
+
+    def extend(self, later: "LabelCensus") -> None:
+        """Add the labels of rows that follow these."""
+        for label, place in later._places.items():
+            self._places.setdefault(label, place)
+        self._spellings.update(later._spellings)
+        self._tags |= later._tags
+        self._check_size()
+
+    def _check_size(self) -> None:
         if len(self._places) > MOST_CLASSES:
-            raise ShardmillError(
-                f"Column {name!r} has over {MOST_CLASSES:,} classes. Is it the label column?"
-            )
+            raise ShardmillError(f"There are over {MOST_CLASSES:,} classes. Is `label` right?")
 
     def number(self, declared: Sequence[Any] | int | None) -> Numbering:
         """Non-negative integers keep their values; other labels are numbered in sorted order.

@@ -14,7 +14,8 @@ from pydantic import Field
 
 from shardmill.base.errors import ShardmillError, unknown
 from shardmill.ingest.arrow import from_arrow, is_ragged, is_text, to_arrow
-from shardmill.ingest.source import INPUT_KEY, LABEL, Batches
+from shardmill.ingest.source import INPUT_KEY, LABEL
+from shardmill.ingest.units import Batches, Facts
 from shardmill.store.columns import LABEL_FILE, SOURCE_FILE, SOURCE_LINE, Ragged, Traits
 
 WHOLE_ROW = "*"
@@ -42,22 +43,12 @@ class Holdout:
         if not 0 < self.validation + self.test < 1:
             raise ShardmillError("`validation` and `test` must add up to more than 0, less than 1.")
 
-    def apply(self, batches: Batches) -> Batches:
+    def apply(self, batches: Batches, facts: Facts) -> Batches:
         """A row's split depends on its key alone, so it stays put as the input grows.
 
         Without `by`, the key is the column `INPUT_KEY`, which `with_input_key` adds.
         """
-        offered = kept = 0
-        for split, batch in batches:
-            for name, part in self.divide(split, batch):
-                offered += len(part) if split == "train" else 0
-                kept += len(part) if name == "train" else 0
-                yield name, part
-        if offered and not kept:
-            raise ShardmillError(
-                f"`split` leaves none of the {offered:,} rows in train. Lower its shares, or give "
-                "`by` a column with more values."
-            )
+        return (part for split, batch in batches for part in self.divide(split, batch))
 
     def divide(self, split: str, batch: pa.RecordBatch) -> Batches:
         """The rows of one batch, by the split that each goes to."""
@@ -91,6 +82,15 @@ def model_inputs(schema: pa.Schema, traits: Mapping[str, Traits]) -> list[str]:
     served = [name for name in schema.names if traits.get(name, Traits()).served]
     inputs = [n for n in served if n != LABEL and traits[n].role not in ("class", "target")]
     return inputs or [name for name in schema.names if name == "text"]
+
+
+def key_by_model_inputs(traits: Mapping[str, Traits], batches: Batches, facts: Facts) -> Batches:
+    for split, batch in batches:
+        yield split, with_input_key(batch, model_inputs(batch.schema, traits))
+
+
+def key_by(inputs: Sequence[str], batches: Batches, facts: Facts) -> Batches:
+    return ((split, with_input_key(batch, inputs)) for split, batch in batches)
 
 
 def with_input_key(batch: pa.RecordBatch, inputs: Sequence[str]) -> pa.RecordBatch:

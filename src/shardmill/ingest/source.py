@@ -2,23 +2,21 @@
 
 import shutil
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-
 from shardmill.base.errors import ShardmillError
-from shardmill.store.columns import Traits
+from shardmill.ingest.units import Batches, Facts, Unit, held_units
+from shardmill.store.columns import LABEL_FILE, Traits
 
 LABEL = "label"
+LABEL_COLUMNS = (LABEL, LABEL_FILE)
 
 INPUT_KEY = "__input_key__"
 """A column of uint64 hashes of the model's input, by which `split` holds rows out. Never stored."""
-
-Batches = Iterable[tuple[str, pa.RecordBatch]]
 
 BATCH_BYTES = 16 << 20
 """About how much a reader should put in one record batch."""
@@ -35,12 +33,13 @@ CLASS = Traits(role="class", served=True)
 class Source:
     """Rows on their way into a dataset.
 
-    A reader may fill every other field while `batches` is being consumed.
+    A reader gives `units`, which workers read apart. One whose input can only be read from its
+    start to its end gives `batches` instead. By its first batch it has set the traits, and it may
+    fill the other fields until its last.
     """
 
-    batches: Batches
-    """(split, rows) in stored order; splits may alternate. All batches have one schema,
-    except that those of a split without labels may lack `label`."""
+    batches: Batches = ()
+    """All have one schema, except that those of a split without labels may lack `label`."""
     traits: dict[str, Traits] = field(default_factory=dict)
     """By column. A column with none is stored, and served only when asked for."""
     classes: Sequence[Any] | int | None = None
@@ -58,7 +57,27 @@ class Source:
     assets: dict[str, Path | bytes] = field(default_factory=dict)
     """Side files, or folders of them, to store with the shards."""
     counts: Counter[str] = field(default_factory=Counter)
-    """Whatever was dropped, cut or filled, as {"rows dropped: no gold label": 158}."""
+    """What was dropped, cut or filled outside any unit, by reason."""
+    units: Callable[[int], Iterable[Unit]] | None = None
+    """From about the most bytes that a unit should have to the units, in stored order. A list lets
+    the build say how much time is left."""
+    settle: Callable[[list[Any], list[Facts]], Sequence[Any]] = lambda units, facts: units
+    """Sees all units with their facts after the first pass, and gives the units as they should have
+    been. Those that it replaces are read again, say with a wider type."""
+    asked_classes: Sequence[Any] | int | None = None
+    """Set by the stage: the entry's `classes`."""
+
+    @property
+    def declared_classes(self) -> Sequence[Any] | int | None:
+        return self.classes if self.asked_classes is None else self.asked_classes
+
+    @property
+    def has_raw_classes(self) -> bool:
+        """Whether `label`, if the rows have one, holds classes that the build has to number."""
+        return not self.encoded and self.traits.get(LABEL, Traits()).role == "class"
+
+    def plan(self, unit_size: int) -> Iterable[Unit]:
+        return self.units(unit_size) if self.units else held_units(self.batches, unit_size)
 
     def write_assets(self, folder: Path) -> None:
         """Copy the side files into `folder`, which is made only if there are any."""

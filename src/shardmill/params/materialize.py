@@ -6,14 +6,12 @@ from typing import Annotated, Any
 
 from pydantic import ByteSize, Field, StrictInt
 
-from shardmill.base.errors import ShardmillError
 from shardmill.ingest.classes import MOST_CLASSES
+from shardmill.ingest.drafts import Storage
 from shardmill.ingest.holdout import Holdout
+from shardmill.ingest.units import UNIT_BYTES
 from shardmill.params.parsing import Place, choice, parse
 from shardmill.readers import READERS, reader
-from shardmill.store.manifest import Compression, Format
-
-_CODECS = {"hdf5": "gzip", "zarr": "zstd"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,22 +28,8 @@ class Reading:
     """The classes in order of id, or their number. By default they come from the labels."""
     split: Holdout | None = None
     """Hold out validation or test rows from `train`."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Storage:
-    """How to store rows."""
-
-    format: Format = "hdf5"
-    """The file format of the shards."""
-    compression: Compression = "none"
-    """`gzip` for HDF5, `zstd` for Zarr. Uncompressed shards load fastest."""
-    shard_size: Annotated[ByteSize, Field(gt=0, le=1 << 30)] = ByteSize(128 << 20)
-    """The uncompressed size at which a shard ends, such as `64MiB`; at most `1GiB`."""
-
-    def __post_init__(self) -> None:
-        if self.compression not in ("none", codec := _CODECS[self.format]):
-            raise ShardmillError(f"With `format: {self.format}`, use `compression: {codec}`.")
+    unit_size: Annotated[ByteSize, Field(gt=0, le=1 << 30)] = ByteSize(UNIT_BYTES)
+    """About the most input that one worker reads at a time. No shard spans two such units."""
 
 
 @dataclass(frozen=True)

@@ -61,7 +61,7 @@ def parse(raw: Mapping[str, Any], place: Place, *kinds: type) -> list[Any]:
     made = []
     for kind in kinds:
         options = {
-            field.name: _plain(raw[field.name]) for field in fields(kind) if field.name in raw
+            field.name: plain(raw[field.name]) for field in fields(kind) if field.name in raw
         }
         try:
             made.append(_adapter(kind).validate_python([options])[0])
@@ -78,12 +78,12 @@ def _adapter(kind: Any) -> TypeAdapter[Any]:
     return TypeAdapter(tuple[kind], config=ConfigDict(extra="forbid", allow_inf_nan=False))
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """YAML's subclasses of the basic types, as the types themselves."""
     if isinstance(value, Mapping):
-        return {_plain(key): _plain(item) for key, item in value.items()}
+        return {plain(key): plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [plain(item) for item in value]
     if isinstance(value, Path):
         return str(value)
     return next((kind(value) for kind in (bool, int, float, str) if isinstance(value, kind)), value)

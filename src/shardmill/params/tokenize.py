@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from shardmill.params.materialize import Reading
-from shardmill.params.parsing import Place, choice, parse
+from shardmill.params.parsing import Place, choice, parse, plain
 from shardmill.readers import READERS, reader
 from shardmill.text.options import CHARACTERS, WORDS, Fitted, Pretrained, Tokenizing
 
@@ -17,6 +17,8 @@ class Entry:
     vocabulary: Pretrained | Fitted
     options: Any
     """The reader's own `Options`."""
+    raw: dict[str, Any]
+    """All options as they were given."""
 
 
 def parse_entry(raw: Mapping[str, Any], place: Place) -> Entry:
@@ -27,8 +29,8 @@ def parse_entry(raw: Mapping[str, Any], place: Place) -> Entry:
         if key in other.__dataclass_fields__ and key not in options.__dataclass_fields__:
             needs = "a Hugging Face tokenizer" if fitted else "`tokenizer: words` or `characters`"
             raise (place / key).error(f"This option needs {needs}.")
-    entry = Entry(*parse(raw, place, Reading, Tokenizing, kind, options))
-    tokenizing = entry.tokenizing
+    reading, tokenizing, vocabulary, own = parse(raw, place, Reading, Tokenizing, kind, options)
+    entry = Entry(reading, tokenizing, vocabulary, own, plain(raw))
     for key, name in (("alphabet", CHARACTERS), ("punctuation", WORDS)):
         if key in raw and tokenizing.tokenizer != name:
             raise (place / key).error(f"This option needs `tokenizer: {name}`.")

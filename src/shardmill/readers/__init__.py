@@ -14,7 +14,7 @@ READERS = {
     "image-folder": "images.image_folder",
     "image-parquet": "images.image_parquet",
     "leaf": "text.leaf",
-    "lines": "tables.lines",
+    "lines": "text.lines",
     "long-table": "sequences.long_table",
     "nli": "text.nli",
     "nli-hdf5": "text.nli_hdf5",

@@ -1,22 +1,16 @@
-"""The output of the tokenize stage: Arrow files, side files and a JSON index."""
+"""The output of the tokenize stage: a record of what it tokenized, and its side files."""
 
 import json
-from collections import Counter
-from collections.abc import Iterator
+import shutil
 from dataclasses import asdict, dataclass
 from pathlib import Path
-
-import pyarrow as pa
+from typing import Any
 
 from shardmill.base.errors import ShardmillError
-from shardmill.ingest.source import Source
-from shardmill.ingest.spool import read_spooled, spool
-from shardmill.store.columns import Traits
-from shardmill.store.manifest import ASSETS, REMEDY
+from shardmill.store.manifest import ASSETS, REMEDY, Manifest
 from shardmill.store.writer import describe_files
 
-INDEX_FILE = "tokens.json"
-FILE_BYTES = 64 << 20
+RECORD = "tokens.json"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,57 +18,60 @@ class Options:
     """The output of a `tokenize` entry, below `data/tokens/`."""
 
 
-def write_tokens(source: Source, folder: Path) -> Counter[str]:
-    """Write all of `source` for `read`, and give the number of rows in each split."""
-    rows: Counter[str] = Counter()
+@dataclass(frozen=True)
+class Record:
+    """It differs wherever the ids may, so DVC builds again what reads it."""
 
-    def counted() -> Iterator[tuple[str, pa.RecordBatch]]:
-        for split, batch in source.batches:
-            rows[split] += len(batch)
-            # A slice would be written with some bytes of the rows that follow it.
-            yield split, pa.concat_batches([batch])
+    entry: dict[str, Any]
+    """The options, as in `params.yaml`."""
+    content: str
+    """A hash of the input's names and bytes."""
+    models: dict[str, Any]
+    """The name and commit of the tokenizer, and of any encoder."""
+    rows: dict[str, int]
+    counts: dict[str, int]
+    files: dict[str, str]
+    """The checksum of each side file."""
 
-    schema, files = spool(counted(), folder, FILE_BYTES)
-    if schema is None or not rows.total():
-        raise ShardmillError(f"Every row was dropped: {dict(+source.counts)}. Check the options.")
-    source.write_assets(folder / ASSETS)
-    index = {
-        "splits": {split: [file.name for file in group] for split, group in files.items()},
-        "traits": {n: asdict(t) for n, t in source.traits.items() if n in schema.names},
-        "classes": source.classes,
-        "encoded": source.encoded,
-        "attributes": source.attributes,
-        "counts": dict(sorted((+source.counts).items())),
-        "files": {name: file.checksum for name, file in describe_files(folder, folder).items()},
-    }
-    (folder / INDEX_FILE).write_text(json.dumps(index, indent=1) + "\n")
-    return rows
+    @classmethod
+    def write(cls, folder: Path, entry: Any, content: str, manifest: Manifest) -> "Record":
+        """Record a build in `folder`, which has its side files already."""
+        rows = {split: manifest.rows(split) for split in manifest.splits}
+        record = cls(entry, content, _models(manifest), rows, manifest.counts, _checksums(folder))
+        (folder / RECORD).write_text(json.dumps(asdict(record), indent=1) + "\n")
+        return cls.read(folder)
+
+    @classmethod
+    def read(cls, folder: Path) -> "Record":
+        """The record in `folder`, once its side files are checked."""
+        try:
+            record, found = cls(**json.loads((folder / RECORD).read_bytes())), _checksums(folder)
+            for name in sorted(record.files.keys() | found.keys()):
+                if found.get(name) != record.files.get(name):
+                    raise ShardmillError(f"{folder / name} is missing or damaged. {REMEDY}")
+            return record
+        except (FileNotFoundError, NotADirectoryError):
+            raise ShardmillError(
+                f"{folder} has no {RECORD}. Give the built output of a `tokenize` entry."
+            ) from None
+        except (OSError, ValueError, TypeError, AttributeError, RecursionError) as error:
+            raise ShardmillError(
+                f"{folder / RECORD} is damaged, or from another release: {error!r}. {REMEDY}"
+            ) from error
+
+    def describes(self, content: str, manifest: Manifest) -> bool:
+        """Whether another build had the same input and models."""
+        return (content, _models(manifest)) == (self.content, self.models)
+
+    def copy_assets(self, folder: Path, target: Path) -> None:
+        for name in self.files:
+            (target / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(folder / name, target / name)
 
 
-def read(path: Path, options: Options) -> Source:
-    try:
-        index = json.loads((path / INDEX_FILE).read_bytes())
-        found = {name: file.checksum for name, file in describe_files(path, path).items()}
-        for name, checksum in index["files"].items():
-            if found.get(name) != checksum:
-                raise ShardmillError(f"{path / name} is missing or damaged. {REMEDY}")
-        listed = {name: path / name for name in index["files"]}
-        files = [
-            (split, listed[name]) for split, names in index["splits"].items() for name in names
-        ]
-        assets = {Path(name).parts[1] for name in listed if name.startswith(f"{ASSETS}/")}
-        return Source(
-            ((split, batch) for split, file in files for batch in read_spooled(file).to_batches()),
-            traits={name: Traits(**traits) for name, traits in index["traits"].items()},
-            classes=index["classes"],
-            encoded=index["encoded"],
-            attributes=dict(index["attributes"]),
-            assets={name: path / ASSETS / name for name in sorted(assets)},
-            counts=Counter(index["counts"]),
-        )
-    except (FileNotFoundError, NotADirectoryError):
-        raise ShardmillError(
-            f"{path} has no {INDEX_FILE}. Give the built output of a `tokenize` entry."
-        ) from None
-    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        raise ShardmillError(f"{path / INDEX_FILE} is damaged: {error!r}. {REMEDY}") from error
+def _models(manifest: Manifest) -> dict[str, Any]:
+    return {key: manifest.attributes.get(key) for key in ("tokenizer", "encoder")}
+
+
+def _checksums(folder: Path) -> dict[str, str]:
+    return {name: file.checksum for name, file in describe_files(folder, folder / ASSETS).items()}

@@ -25,6 +25,12 @@ def write(
     return places
 
 
+def read(path: Path, key: str) -> np.ndarray:
+    """One array, unchecked."""
+    with h5py.File(path, locking=False) as file:
+        return np.asarray(file[key][...])
+
+
 def _contiguous(file: h5py.File, key: str, values: np.ndarray, block: int) -> Extents:
     dataset = file.create_dataset(key, data=values, track_times=False)
     start, item = dataset.id.get_offset(), values[:1].nbytes

@@ -42,3 +42,8 @@ def write(
             extents = [(offset, size) for offset, size in index]
         places[key] = file, extents
     return places
+
+
+def read(path: Path, key: str) -> np.ndarray:
+    """One array, unchecked."""
+    return np.asarray(zarr.open_array(path / key, mode="r")[...])

@@ -18,7 +18,7 @@ import tokenizers
 from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
 
 from shardmill.ingest.arrow import from_arrow
-from shardmill.ingest.executor import ordered_map
+from shardmill.ingest.executor import thread_map
 from shardmill.store.checksums import describe_file
 from shardmill.store.columns import Ragged
 from shardmill.text import shortcut
@@ -75,7 +75,7 @@ class Splitter:
                     tokens[token] += count
             units.clear()
 
-        for counted in ordered_map(self.count_units, columns):
+        for counted in thread_map(self.count_units, columns):
             units.update(counted)
             if len(units) > MOST_REMEMBERED:
                 settle()
@@ -84,15 +84,16 @@ class Splitter:
 
 
 def fit(
-    characters: bool, train: Iterable[pa.Array], options: Fitted, joins: bool, folder: Path
+    splitter: Splitter, counts: Counter[str], options: Fitted, joins: bool, folder: Path
 ) -> Tokenizer:
-    """Fit a vocabulary and save it in `folder`. It has a separator if it `joins` texts."""
-    splitter = Splitter(characters, options.lowercase, options.punctuation == "split")
+    """Make a vocabulary of train's `counts`, and save it in `folder`.
+
+    It has a separator if it `joins` texts.
+    """
     specials = [PAD, UNKNOWN, SEPARATOR] if joins else [PAD, UNKNOWN]
     if options.alphabet:
         tokens = [*options.alphabet, *specials]
     else:
-        counts = splitter.count(train)
         kept = [t for t, n in counts.items() if n >= options.min_count and t not in specials]
         tokens = specials + sorted(kept, key=lambda token: (-counts[token], token))
         tokens = tokens[: options.max_size]

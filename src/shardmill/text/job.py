@@ -1,25 +1,31 @@
 """The passes that turn a source of text into one of ids, and what they save beside the ids."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from more_itertools import peekable
 
 from shardmill.base.errors import ShardmillError
-from shardmill.ingest import batch_steps as passes
+from shardmill.ingest import batch_steps
 from shardmill.ingest.arrow import is_ragged
-from shardmill.ingest.backlog import Backlog
+from shardmill.ingest.passes import Passes
 from shardmill.ingest.side_files import SideFiles, fingerprint
 from shardmill.ingest.source import LABEL, Source
+from shardmill.ingest.units import Batches, Facts
 from shardmill.store.columns import Traits
 from shardmill.text import fitted, pretrained, streams, vectors
 from shardmill.text.embedding import Embedding
 from shardmill.text.options import CHARACTERS, Embed, Fitted, Pretrained, Tokenizing
 from shardmill.text.rewrites import Rewrites
 from shardmill.text.sentences import Sentences
+from shardmill.text.steps import ragged
 from shardmill.text.tags import Tags
 from shardmill.text.tokenizer import TOKENIZER, Tokenizer
 from shardmill.text.windows import Runs
@@ -34,7 +40,7 @@ def holds_lists(schema: pa.Schema, name: str) -> bool:
 
 @dataclass(frozen=True)
 class Job:
-    source: Source
+    passes: Passes
     schema: pa.Schema
     """That of the reader's rows."""
     columns: tuple[str, ...]
@@ -45,6 +51,10 @@ class Job:
     """Whether the rows are dialogues with rewrite tags."""
     side_files: SideFiles
     scratch: Path
+
+    @property
+    def source(self) -> Source:
+        return self.passes.source
 
     @property
     def split_words(self) -> bool:
@@ -59,49 +69,54 @@ class Job:
         step = self._step(tokenizer)
         source.traits |= dict.fromkeys(self.columns, Traits())
         drop = () if options.keep_text else self.columns
-        passes.apply(source, step, self.columns, passes.TASK_BYTES, drop)
+        batch_steps.apply(self.passes, step, self.columns, batch_steps.TASK_BYTES, drop)
         if options.keep_text and self.split_words:
-            source.batches = ((s, _as_text(b, self.columns[0])) for s, b in source.batches)
+            self.passes.change(partial(_as_text, self.columns[0]))
         source.assets[TOKENIZER] = self.scratch / TOKENIZER
         source.attributes |= {"vocab_size": tokenizer.size, "pad_id": tokenizer.pad}
 
         ids = {name: traits for name, traits in step.traits.items() if traits.mask}
         if options.streams:
-            views = streams.fit(tokenizer, self._train(), ids, options, vector_file, source)
-            passes.apply(source, views, ids, passes.TASK_BYTES // 4)
+            seen = self._in_train(partial(_count_ids, list(ids), tokenizer.size), "Counting ids")
+            views = streams.fit(tokenizer, np.sum(seen, 0), ids, options, vector_file, source)
+            batch_steps.apply(self.passes, views, ids, batch_steps.TASK_BYTES // 4)
         if vector_file and "word_ids" not in options.streams:
             tokens = tokenizer.tokens()
             found = vectors.read_vectors(vector_file, options.vectors_encoding, set(tokens))
             vectors.save(source, tokens, found, tokenizer.pad)
         if isinstance(self.vocabulary, Pretrained) and self.vocabulary.embed:
             encoder = self._encoder(tokenizer, self.vocabulary, tuple(ids))
-            passes.apply(source, encoder, ids, _EMBEDDED_BYTES)
+            self.passes.processes = False  # One model, and torch's own threads.
+            batch_steps.apply(self.passes, encoder, ids, _EMBEDDED_BYTES)
 
-    def _train(self) -> Iterator[pa.RecordBatch]:
-        """Read all rows now, keep them for the next pass, and give those of train."""
-        rows = self.source.batches = Backlog(self.scratch, self.source.batches)
-        if not any(split == "train" and len(batch) for split, batch in rows):
+    def _in_train(self, measure: Callable[[Iterable[pa.RecordBatch]], Any], what: str) -> list[Any]:
+        """What `measure` finds in the train rows of each unit that has some."""
+        outcomes = self.passes.survey(partial(_of_train, measure), what)
+        if not (found := [value for outcome in outcomes for value in outcome.value]):
             raise ShardmillError(
                 f"{self.side_files.input} has no train rows, and a vocabulary comes from those "
                 "alone. Add a train file, or give a single file as `input`."
             )
-        return (batch for split, batch in rows if split == "train" and len(batch))
+        return found
 
     def _tokenizer(self) -> Tokenizer:
         name, kind, folder = self.options.tokenizer, self.vocabulary, self.scratch / TOKENIZER
         if isinstance(kind, Fitted):
-            train = () if kind.alphabet else self._train()
-            texts = (batch[column] for batch in train for column in self.columns)
-            flat = map(pc.list_flatten, texts) if self.split_words else texts
+            splitter = fitted.Splitter(
+                name == CHARACTERS, kind.lowercase, kind.punctuation == "split"
+            )
+            counts, count = Counter[str](), partial(_count_tokens, splitter, self.columns)
+            for found in () if kind.alphabet else self._in_train(count, "Counting words"):
+                counts.update(found)
             joins = len(self.columns) > 1 and not self.options.separate
             self.source.attributes[TOKENIZER] = {"name": name}
-            return fitted.fit(name == CHARACTERS, flat, kind, joins, folder)
+            return fitted.fit(splitter, counts, kind, joins, folder)
         model = self.side_files.model(name)
         tokenizer = pretrained.open_pretrained(model, kind.revision, self.split_words, folder)
         self.source.attributes[TOKENIZER] = _origin(model, pretrained.commit(model, kind.revision))
         return tokenizer
 
-    def _step(self, tokenizer: Tokenizer) -> passes.BatchStep:
+    def _step(self, tokenizer: Tokenizer) -> batch_steps.BatchStep:
         options, source, columns = self.options, self.source, self.columns
         if options.window:
             runs, source.encoded = Runs(tokenizer, columns, options), True
@@ -135,9 +150,28 @@ class Job:
         )
 
 
-def _as_text(batch: pa.RecordBatch, column: str) -> pa.RecordBatch:
+def _of_train(measure: Callable[[Iterable[pa.RecordBatch]], Any], batches: Batches) -> list[Any]:
+    train = peekable(batch for split, batch in batch_steps.gathered(batches) if split == "train")
+    return [measure(train)] if train else []
+
+
+def _count_tokens(
+    splitter: fitted.Splitter, columns: Sequence[str], train: Iterable[pa.RecordBatch]
+) -> Counter[str]:
+    parts = batch_steps.sliced((("train", b) for b in train), columns, batch_steps.TASK_BYTES)
+    texts = (batch[column] for _, batch in parts for column in columns)
+    return splitter.count(pc.list_flatten(t) if is_ragged(t.type) else t for t in texts)
+
+
+def _count_ids(columns: Sequence[str], size: int, train: Iterable[pa.RecordBatch]) -> np.ndarray:
+    return streams.occurrences((ragged(b, name).values for b in train for name in columns), size)
+
+
+def _as_text(column: str, batches: Batches, facts: Facts) -> Batches:
     """Shards hold no lists of words, so these get a space between them."""
-    return passes.extended(batch, {column: pc.binary_join(batch[column], " ")}, [column])
+    for split, batch in batches:
+        texts = {column: pc.binary_join(batch[column], " ")}
+        yield split, batch_steps.extended(batch, texts, [column])
 
 
 def _origin(model: str | Path, commit: str | None) -> dict[str, Any]:

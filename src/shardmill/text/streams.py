@@ -112,15 +112,14 @@ class Streams:
 
 def fit(
     tokenizer: Tokenizer,
-    train: Iterable[pa.RecordBatch],
+    seen: np.ndarray,
     sources: Mapping[str, Traits],
     options: Tokenizing,
     vector_file: Path | None,
     source: Source,
 ) -> Streams:
-    """Fit the vocabularies on the id columns `sources`, and give `source` their files."""
-    ids = (steps.ragged(batch, name).values for batch in train for name in sources)
-    seen, found = occurrences(ids, tokenizer.size), None
+    """Fit the vocabularies on how often train has each id, and give `source` their files."""
+    found = None
     if vector_file and "word_ids" in options.streams:
         spellings = tokenizer.tokens()
         wanted = {spellings[number] for number in np.flatnonzero(seen)}

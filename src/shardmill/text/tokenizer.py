@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,11 @@ class Tokenizer:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self.reopen
+
+    @property
+    def fingerprint(self) -> object:
+        """Equal only for tokenizers that give the same ids, wherever they are saved."""
+        return [argument for argument in self.reopen[1] if not isinstance(argument, Path)]
 
     @property
     def dtype(self) -> np.dtype:

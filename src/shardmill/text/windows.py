@@ -16,7 +16,8 @@ from shardmill.ingest.arrow import to_arrow
 from shardmill.ingest.batch_steps import extended, require_free
 from shardmill.ingest.classes import place_of
 from shardmill.ingest.holdout import Holdout
-from shardmill.ingest.source import LABEL, Batches
+from shardmill.ingest.source import LABEL
+from shardmill.ingest.units import Batches, Facts
 from shardmill.store.columns import Traits
 from shardmill.text import steps
 from shardmill.text.options import CHARACTERS, Tokenizing
@@ -93,7 +94,9 @@ def _merged(batch: pa.RecordBatch, key: str, columns: Sequence[str]) -> pa.Recor
     return rows
 
 
-def hold_out_ends(batches: Batches, holdout: Holdout, column: str, options: Tokenizing) -> Batches:
+def hold_out_ends(
+    holdout: Holdout, column: str, options: Tokenizing, batches: Batches, facts: Facts
+) -> Batches:
     """Give validation and test the end of each train text, so that no window spans two splits.
 
     A text whose smallest part would be too short for a window goes uncut to one split.

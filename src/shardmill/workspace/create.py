@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from shardmill.base.atomic import replace_file
+from shardmill.tasks.layout import PARAMS
 from shardmill.workspace.git import git, holds, ignores
-from shardmill.workspace.layout import PARAMS, REVISIONS, TEMPLATE
+from shardmill.workspace.layout import REVISIONS, TEMPLATE
 
 _SAMPLES = "samples"
 

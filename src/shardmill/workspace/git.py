@@ -10,7 +10,7 @@ import psutil
 
 from shardmill.base.atomic import replace_file
 from shardmill.base.errors import ShardmillError
-from shardmill.workspace.layout import STATE
+from shardmill.tasks.layout import STATE
 
 _COMMITTING = f"{STATE}/committing"
 _PATIENCE = 60

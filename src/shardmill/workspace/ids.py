@@ -6,10 +6,9 @@ from typing import Any
 
 from shardmill.base.errors import ShardmillError
 from shardmill.store.manifest import ASSETS, MANIFEST
-from shardmill.tasks.layout import FOLDERS
+from shardmill.tasks.layout import FOLDERS, PARAMS
 from shardmill.workspace.dvc.remote import read_at
 from shardmill.workspace.inputs import entries
-from shardmill.workspace.layout import PARAMS
 
 _VOCABULARY = f"{ASSETS}/tokenizer/tokenizer.json"
 

@@ -8,8 +8,7 @@ from typing import Any
 from shardmill import params
 from shardmill.base.errors import ShardmillError, suggest, unknown
 from shardmill.params.parsing import Place
-from shardmill.tasks.layout import FOLDERS
-from shardmill.workspace.layout import PARAMS
+from shardmill.tasks.layout import FOLDERS, PARAMS
 
 
 def entries(root: Path) -> dict[str, dict[str, Any]]:

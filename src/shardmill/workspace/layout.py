@@ -6,11 +6,8 @@ from shardmill.tasks.layout import FOLDERS
 
 TEMPLATE = Path(__file__).with_name("template")
 
-PARAMS = "params.yaml"
 REVISIONS = "shardmill.yaml"
 LOCK = "dvc.lock"
-STATE = ".dvc/tmp/shardmill"
-"""What builds keep for each other. Git ignores it."""
 
 
 def entry_of(address: str) -> tuple[str, str]:

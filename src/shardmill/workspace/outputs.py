@@ -19,8 +19,7 @@ import xxhash
 
 from shardmill.base.atomic import replace_file
 from shardmill.base.errors import ShardmillError
-from shardmill.tasks.layout import FOLDERS
-from shardmill.workspace.layout import STATE
+from shardmill.tasks.layout import FOLDERS, STATE
 
 # DVC's half-made copies, and what macOS leaves in a folder that was looked at.
 _LITTER = re.compile(r".*\.[\w-]{22}\.tmp|\.DS_Store")

@@ -11,13 +11,13 @@ from shardmill.base.errors import ShardmillError, unknown
 from shardmill.base.locks import locked
 from shardmill.params.parsing import Place
 from shardmill.tasks import download
-from shardmill.tasks.layout import FOLDERS, output
+from shardmill.tasks.layout import FOLDERS, PARAMS, STATE, output
 from shardmill.workspace import inputs, recovery
 from shardmill.workspace.create import complete
 from shardmill.workspace.dvc import repository
 from shardmill.workspace.dvc.repository import opened, ordered_stages
 from shardmill.workspace.git import recover_commit
-from shardmill.workspace.layout import PARAMS, STATE, entry_of
+from shardmill.workspace.layout import entry_of
 
 
 @dataclass

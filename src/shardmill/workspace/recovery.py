@@ -12,10 +12,10 @@ from typing import Any
 
 from shardmill.base.atomic import replace_file
 from shardmill.base.errors import ShardmillError
-from shardmill.tasks.layout import FOLDERS, REPORTS, output
+from shardmill.tasks.layout import FOLDERS, REPORTS, STATE, output
 from shardmill.workspace.dvc import records
 from shardmill.workspace.dvc.repository import opened, ordered_stages, restore
-from shardmill.workspace.layout import LOCK, STATE, entry_of
+from shardmill.workspace.layout import LOCK, entry_of
 
 _JOURNAL = f"{STATE}/journal"
 

@@ -8,7 +8,7 @@ from typing import Any
 from shardmill import params
 from shardmill.base.credentials import find_secret
 from shardmill.base.errors import ShardmillError
-from shardmill.workspace.layout import PARAMS
+from shardmill.tasks.layout import PARAMS
 
 _CONFIG = ".dvc/config"
 # A line that is commented out is committed all the same.

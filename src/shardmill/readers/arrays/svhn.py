@@ -10,7 +10,7 @@ import pyarrow as pa
 from scipy.io import loadmat, whosmat
 
 from shardmill.ingest.arrow import record_batch
-from shardmill.ingest.forking import isolated
+from shardmill.ingest.executor import isolated
 from shardmill.ingest.source import CLASS, IMAGE, LABEL, Source, reading, rows_per_batch
 from shardmill.ingest.splits import NamedSplits, by_split, files_ending
 

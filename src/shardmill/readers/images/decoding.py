@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from importlib import import_module
 from math import prod
 from typing import Annotated, Literal
 
@@ -14,14 +13,10 @@ from pydantic import Field
 
 from shardmill.base.errors import ShardmillError
 from shardmill.images.pictures import FORMATS, Size, jpeg_content, read_pixels
-from shardmill.ingest.executor import Item, ordered_map
-from shardmill.ingest.forking import can_fork, forked_map
+from shardmill.ingest.executor import Item, thread_map
 from shardmill.ingest.source import INPUT_KEY
 
 _JOB_BYTES = 4 << 20
-
-_FORKED_ROWS = 2000
-"""Fewer pictures do not repay the start of processes."""
 
 Side = Annotated[int, Field(gt=0, le=8192)]
 Shape = tuple[int, int, int]
@@ -70,13 +65,7 @@ class Decoder:
         self, work: Callable[[Item], Decoded], jobs: Iterable[Item], rows: int, counts: Counter[str]
     ) -> Iterator[dict[str, np.ndarray]]:
         """Run jobs of `rows_per_job(rows)` pictures or fewer, on all cores and in order."""
-        if rows < _FORKED_ROWS or not can_fork():
-            results = ordered_map(work, jobs)
-        else:
-            if self.options.size:
-                import_module("shardmill.images.transforms.resampling")  # Not in each process.
-            results = forked_map(work, jobs, self.rows_per_job(rows) * prod(self.shape))
-        for images, (lost, keys) in results:
+        for images, (lost, keys) in thread_map(work, jobs):
             counts.update(lost)
             yield {"image": images} | ({INPUT_KEY: np.array(keys, np.uint64)} if keys else {})
 

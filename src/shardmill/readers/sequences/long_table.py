@@ -13,7 +13,8 @@ import pyarrow.compute as pc
 
 from shardmill.base.errors import ShardmillError
 from shardmill.ingest.arrow import row_bytes, to_arrow
-from shardmill.ingest.source import BATCH_BYTES, LABEL, Batches, Source
+from shardmill.ingest.source import BATCH_BYTES, LABEL, Source
+from shardmill.ingest.units import Batches
 from shardmill.readers.sequences.steps import SequenceLabels, Steps, one_row_each
 from shardmill.readers.sequences.times import order_shown, times
 from shardmill.readers.tables.cells import (

@@ -12,7 +12,8 @@ import pyarrow.compute as pc
 from shardmill.base.errors import ShardmillError
 from shardmill.ingest.arrow import from_arrow, is_ragged, is_text, record_batch
 from shardmill.ingest.backlog import after_all
-from shardmill.ingest.source import CLASS, FEATURES, LABEL, TARGET, Batches, Source
+from shardmill.ingest.source import CLASS, FEATURES, LABEL, TARGET, Source
+from shardmill.ingest.units import Batches
 from shardmill.readers.tables.cells import Cells, as_text, flags, folded, holds_numbers, matches
 from shardmill.readers.tables.numbers import holds_words, try_numbers
 from shardmill.store.columns import INDEX, SOURCE_FILE, SOURCE_LINE, Ragged, Traits

@@ -9,7 +9,8 @@ from functools import partial
 import numpy as np
 
 from shardmill.base.errors import ShardmillError
-from shardmill.ingest.source import Batches, Source
+from shardmill.ingest.source import Source
+from shardmill.ingest.units import Batches
 from shardmill.readers.tables.cells import Cells, Column, Columns, folded, listed
 from shardmill.readers.tables.column_types import Precision, Rows, stored
 from shardmill.readers.tables.gaps import Missing, filled

@@ -14,8 +14,9 @@ import pyarrow as pa
 from pydantic import Field
 
 from shardmill.base.errors import ShardmillError, suggest
-from shardmill.ingest.source import CLASS, LABEL, Batches, Source
+from shardmill.ingest.source import CLASS, LABEL, Source
 from shardmill.ingest.splits import SPLIT_WORDS, NamedSplits, by_split
+from shardmill.ingest.units import Batches
 from shardmill.readers.tables.cells import names_among
 from shardmill.readers.tables.lines import MOST_ROW_CHARACTERS
 from shardmill.readers.text import line_files

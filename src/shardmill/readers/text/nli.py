@@ -11,8 +11,9 @@ import pyarrow.compute as pc
 from shardmill.base.errors import ShardmillError
 from shardmill.ingest.arrow import record_batch
 from shardmill.ingest.classes import canonical, place_of
-from shardmill.ingest.source import CLASS, LABEL, Batches, Source
+from shardmill.ingest.source import CLASS, LABEL, Source
 from shardmill.ingest.splits import NamedSplits, split_named
+from shardmill.ingest.units import Batches
 from shardmill.readers.tables.cells import NoRowsError, as_text, folded
 from shardmill.readers.tables.files import format_suffix, read_cells, relative
 from shardmill.readers.tables.layout import Dialect

@@ -11,8 +11,9 @@ import pyarrow as pa
 
 from shardmill.base.errors import ShardmillError
 from shardmill.ingest.arrow import record_batch
-from shardmill.ingest.source import CLASS, LABEL, Batches, Source, rows_per_batch
+from shardmill.ingest.source import CLASS, LABEL, Source, rows_per_batch
 from shardmill.ingest.splits import NamedSplits, by_split
+from shardmill.ingest.units import Batches
 from shardmill.readers.text import line_files, nli_layout, resources, token_columns
 from shardmill.readers.text.nli import SENTENCES, split_of
 from shardmill.readers.text.nli_layout import (

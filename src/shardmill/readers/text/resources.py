@@ -11,8 +11,9 @@ import pyarrow as pa
 
 from shardmill.base.errors import ShardmillError
 from shardmill.ingest.batch_steps import extended
-from shardmill.ingest.source import Batches, Source
+from shardmill.ingest.source import Source
 from shardmill.ingest.splits import split_named
+from shardmill.ingest.units import Batches
 from shardmill.readers.tables.files import format_suffix
 from shardmill.readers.text import line_files
 from shardmill.readers.text.nli import matching

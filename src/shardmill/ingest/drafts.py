@@ -1,0 +1,203 @@
+"""Write a unit's rows as shards at once, and mend those that the other units prove wrong.
+
+A draft numbers its classes by a guess. Most guesses hold, and then the draft is the final shard.
+Otherwise it is read back and written again, which gives the bytes that a right guess would have.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib import import_module
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import pyarrow as pa
+from pydantic import ByteSize, Field
+
+from shardmill.base.errors import ShardmillError
+from shardmill.ingest import arrow
+from shardmill.ingest.classes import Numbering, guess_numbering
+from shardmill.ingest.source import LABEL
+from shardmill.ingest.units import Batches, cut_at
+from shardmill.store import statistics
+from shardmill.store.columns import INDEX, Column, Ragged, Traits, Values
+from shardmill.store.manifest import Compression, File, Format, Shard
+from shardmill.store.writer import stored_name, write_shard
+
+_CODECS = {"hdf5": "gzip", "zarr": "zstd"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Storage:
+    """How to store rows."""
+
+    format: Format = "hdf5"
+    """The file format of the shards."""
+    compression: Compression = "none"
+    """`gzip` for HDF5, `zstd` for Zarr. Uncompressed shards load fastest."""
+    shard_size: Annotated[ByteSize, Field(gt=0, le=1 << 30)] = ByteSize(128 << 20)
+    """The uncompressed size at which a shard ends, unless its unit ends first; at most `1GiB`."""
+
+    def __post_init__(self) -> None:
+        if self.compression not in ("none", codec := _CODECS[self.format]):
+            raise ShardmillError(f"With `format: {self.format}`, use `compression: {codec}`.")
+
+
+@dataclass(frozen=True)
+class Draft:
+    """One shard in the unit cache."""
+
+    split: str
+    shard: Shard
+    files: dict[str, File]
+    columns: dict[str, Column]
+    moments: dict[str, np.ndarray]
+    ids: dict[Any, int]
+    """The id that each of its class labels was stored as."""
+
+
+@dataclass(frozen=True)
+class Drafting:
+    """The action that writes a unit's shards. A split that has no rows gets an empty list."""
+
+    storage: Storage
+    traits: Mapping[str, Traits]
+    numbers_classes: bool
+    expected: Sequence[Any] = field(default=())
+    """The classes that the input declares. They only help the guess, so a new one keeps drafts."""
+
+    @property
+    def fingerprint(self) -> object:
+        return self.storage, sorted(self.traits.items()), self.numbers_classes
+
+    def __call__(self, batches: Batches, folder: Path) -> dict[str, list[Draft]]:
+        drafts: dict[str, list[Draft]] = {}
+        for split, parts in _shards(batches, self.storage.shard_size):
+            written = drafts.setdefault(split, [])
+            if parts:
+                stem = f"{stored_name(split)}-{len(written)}"
+                written.append(self._write(split, pa.Table.from_batches(parts), folder, stem))
+        return drafts
+
+    def _write(self, split: str, table: pa.Table, folder: Path, stem: str) -> Draft:
+        values, columns, ids = {}, {}, {}
+        _check_names(table.column_names)
+        for name in table.column_names:
+            array = arrow.to_arrow(table[name])
+            if name == LABEL and self.numbers_classes:
+                numbering = guess_numbering(array, self.expected)
+                array, ids = numbering.encode(array), numbering.ids
+            columns[name] = arrow.describe(name, array.type, self.traits.get(name, Traits()))
+            values[name] = arrow.from_arrow(array)
+        return _stored(split, values, columns, ids, self.storage, folder, stem)
+
+
+@dataclass(frozen=True)
+class Revision:
+    """What a draft should have been."""
+
+    key: str
+    """The draft's entry in the unit cache."""
+    draft: Draft
+    columns: dict[str, Column]
+    ids: dict[Any, int]
+    storage: Storage
+
+    @classmethod
+    def of(
+        cls,
+        key: str,
+        draft: Draft,
+        columns: dict[str, Column],
+        numbering: Numbering | None,
+        storage: Storage,
+    ) -> "Revision":
+        ids = {label: numbering.ids[label] for label in draft.ids} if numbering else {}
+        return cls(key, draft, columns, ids, storage)
+
+    @property
+    def needed(self) -> bool:
+        stored = [(name, column.dtype) for name, column in self.draft.columns.items()]
+        wanted = [(name, column.dtype) for name, column in self.columns.items()]
+        return stored != wanted or self.ids != self.draft.ids
+
+    @property
+    def fingerprint(self) -> object:
+        return self.key, self.draft.shard.path, self.columns, self.ids
+
+    def write(self, cache: Path, folder: Path) -> Draft:
+        read = import_module(f"shardmill.store.{self.storage.format}").read
+        path, values = cache / self.key / self.draft.shard.path, dict[str, Values]()
+        for name, column in self.columns.items():
+            key, fixed = stored_name(name), column.kind == "fixed"
+            items = self._mended(name, read(path, key if fixed else f"{key}/values"))
+            values[name] = items if fixed else Ragged(items, read(path, f"{key}/offsets"))
+        split = self.draft.split
+        return _stored(split, values, self.columns, self.ids, self.storage, folder, "shard")
+
+    def _mended(self, name: str, items: np.ndarray) -> np.ndarray:
+        if name == LABEL and self.ids:
+            pairs = sorted((old, self.ids[label]) for label, old in self.draft.ids.items())
+            old, new = np.array(pairs, np.int64).T
+            return new[old.searchsorted(items)]
+        widened = items.astype(self.columns[name].dtype, copy=False)
+        if (
+            widened is not items
+            and items.dtype.kind in "iu"
+            and (widened.astype(items.dtype) != items).any()
+        ):
+            raise ShardmillError(
+                f"Column {name!r} has whole numbers in some rows and fractions in others, and "
+                f"{widened.dtype} cannot hold both exactly. Give all rows one type."
+            )
+        return widened
+
+
+def _shards(batches: Batches, size: int) -> Iterator[tuple[str, list[pa.RecordBatch]]]:
+    """The rows of each shard. One ends with the row that brings it to `size` bytes, however the
+    rows came batched, or where their columns change."""
+    held: dict[str, list[pa.RecordBatch]] = {}
+    filled: dict[str, int] = {}
+    for split, batch in batches:
+        parts = held.setdefault(split, [])
+        if not len(batch):
+            continue
+        if parts and not batch.schema.equals(parts[0].schema):
+            yield split, parts
+            held[split], filled[split] = [], 0
+        for part, part_bytes in cut_at(batch, size - filled.get(split, 0), size):
+            held[split].append(part)
+            filled[split] = filled.get(split, 0) + part_bytes
+            if filled[split] >= size:
+                yield split, held[split]
+                held[split], filled[split] = [], 0
+    yield from held.items()
+
+
+def _stored(
+    split: str,
+    values: dict[str, Values],
+    columns: dict[str, Column],
+    ids: dict[Any, int],
+    storage: Storage,
+    folder: Path,
+    stem: str,
+) -> Draft:
+    moments = {
+        name: statistics.measure(columns[name], rows.values if isinstance(rows, Ragged) else rows)
+        for name, rows in values.items()
+        if split == "train" and columns[name].role in statistics.MEASURED_ROLES
+    }
+    shard, files = write_shard(folder, stem, values, storage.format, storage.compression != "none")
+    return Draft(split, shard, files, columns, moments, ids)
+
+
+def _check_names(names: Sequence[str]) -> None:
+    taken = {""}
+    for name in names:
+        if name == INDEX or name.casefold() in taken:
+            raise ShardmillError(
+                f"A column cannot be named {name!r}: names must differ by more than case, "
+                f"and {INDEX!r} is the row's number. Rename it."
+            )
+        taken.add(name.casefold())

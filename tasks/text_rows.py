@@ -1,0 +1,140 @@
+"""A `tokenize` entry's rows, from its reader to their ids."""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from shardmill.base.errors import ShardmillError
+from shardmill.ingest.arrow import is_ragged, is_text
+from shardmill.ingest.batch_steps import extended, gathered
+from shardmill.ingest.building import Site
+from shardmill.ingest.holdout import WHOLE_ROW, Holdout, key_by
+from shardmill.ingest.labels import Labels, note_labels, settled_labels, without_labels
+from shardmill.ingest.passes import Passes
+from shardmill.ingest.side_files import SideFiles
+from shardmill.ingest.source import LABEL, Source
+from shardmill.ingest.units import Batches, Facts
+from shardmill.params.tokenize import Entry
+from shardmill.readers.text import resources
+from shardmill.readers.text_files import UTF8
+from shardmill.store.columns import Traits
+from shardmill.tasks.reading import opened
+from shardmill.text import windows
+from shardmill.text.job import Job, holds_lists
+from shardmill.text.options import CHARACTERS, Fitted
+
+
+def tokenized(entry: Entry, root: Path, site: Site, later: Holdout | None = None) -> Passes:
+    """The entry's rows as ids. `later` is the hold-out of the entry that stores them."""
+    path = (root / entry.reading.input).absolute()
+    side_files = SideFiles(root.absolute(), path, entry.tokenizing.checksums)
+    passes = opened(entry.reading, entry.options, root, site)
+    source, schema = passes.source, passes.schema()
+    if schema is None:
+        raise ShardmillError(f"{entry.reading.input} has no rows. Check `input` and `reader`.")
+    columns = _text_columns(source, schema, entry)
+    entry = _with_defaults(entry, source.attributes)
+    _check(entry, columns, holds_lists(schema, columns[0]))
+    # A window's label is its next token.
+    passes.change(_unlabelled if entry.tokenizing.window else note_labels(source))
+    _arrange(passes, entry, columns, side_files, later)
+    if source.has_raw_classes and holds_lists(schema, LABEL) and not entry.tokenizing.window:
+        _number_tags(passes)
+    options, rewrites = entry.tokenizing, entry.reading.reader == "rewrite"
+    job = Job(
+        passes, schema, columns, options, entry.vocabulary, rewrites, side_files, site.scratch
+    )
+    job.tokenize()
+    if later and later.by == WHOLE_ROW:  # The rows that `materialize` reads have ids.
+        passes.change(later.apply)
+    return passes
+
+
+def _text_columns(source: Source, schema: pa.Schema, entry: Entry) -> tuple[str, ...]:
+    fields = [field for field in schema if field.name != LABEL]
+    for field in fields:
+        if is_ragged(field.type) and is_text(field.type.value_type):
+            return (field.name,)
+    texts = [field.name for field in fields if is_text(field.type)]
+    served = [name for name in texts if source.traits.get(name, Traits()).served]
+    if not (columns := served or [name for name in texts if name == "text"]):
+        raise ShardmillError(
+            f"`reader: {entry.reading.reader}` finds no text in {entry.reading.input}. Move the "
+            "entry to the `materialize` section."
+        )
+    return tuple(columns)
+
+
+def _with_defaults(entry: Entry, attributes: dict[str, Any]) -> Entry:
+    """The window and alphabet that the input declares, if the entry names none."""
+    window, alphabet = attributes.pop("window", None), attributes.pop("alphabet", None)
+    tokenizing, vocabulary = entry.tokenizing, entry.vocabulary
+    if tokenizing.tokenizer == CHARACTERS and vocabulary == Fitted():
+        vocabulary = Fitted(alphabet=alphabet)
+    tokenizing = replace(tokenizing, window=tokenizing.window or window)
+    return replace(entry, tokenizing=tokenizing, vocabulary=vocabulary)
+
+
+def _check(entry: Entry, columns: tuple[str, ...], split_words: bool) -> None:
+    """Refuse options that do not fit the rows."""
+    options = entry.tokenizing
+    if split_words and (options.separate or options.join):
+        raise ShardmillError("Lists of words are one stream. Drop `separate` and `join`.")
+    if not options.window:
+        if options.stride > 1 or options.targets != "next":
+            raise ShardmillError("`stride` and `targets` need a `window`. Add one.")
+        return
+    given = vars(options) | vars(entry.vocabulary) | vars(entry.reading) | vars(entry.options)
+    for key in ("max_length", "separate", "streams", "embed", "classes", "label"):
+        if given.get(key):
+            raise ShardmillError(f"Windows are cut from whole texts and take no `{key}`. Drop it.")
+    if len(columns) > 1 or split_words:
+        raise ShardmillError("`window` needs a reader that gives one column of plain text.")
+
+
+def _arrange(
+    passes: Passes, entry: Entry, columns: tuple[str, ...], files: SideFiles, later: Holdout | None
+) -> None:
+    """Put the rows in their final splits, which comes before anything is fitted."""
+    tokenizing, holdout = entry.tokenizing, entry.reading.split
+    if tokenizing.resources:
+        encoding = getattr(entry.options, "encoding", UTF8)
+        found = [resources.read_resource(files.path(n), encoding) for n in tokenizing.resources]
+        resources.declare(passes.source, found)
+        passes.regroup(lambda batches: resources.attach(gathered(batches), found), "Reading")
+    if key := tokenizing.join:
+        passes.regroup(lambda batches: windows.joined(gathered(batches), key, columns), "Reading")
+    group = passes.source.attributes.pop("split_by", None)
+    if holdout or later:
+        passes.change(partial(key_by, [group] if group else columns))
+    if holdout and holdout.by not in (None, WHOLE_ROW):
+        passes.change(holdout.apply)
+    elif holdout and tokenizing.window:
+        passes.change(partial(windows.hold_out_ends, holdout, columns[0], tokenizing))
+    elif holdout:
+        passes.change(replace(holdout, by=group or holdout.by).apply)
+    if later and later.by != WHOLE_ROW:
+        passes.change(later.apply)
+
+
+def _unlabelled(batches: Batches, facts: Facts) -> Batches:
+    return ((split, without_labels(batch)) for split, batch in batches)
+
+
+def _number_tags(passes: Passes) -> None:
+    """The labels of words are numbered before tokenizing, since some tokens get none."""
+    source = passes.source
+    labels = settled_labels(source, passes.facts("Reading tags"))
+    source.classes, source.asked_classes, source.encoded = labels.classes, None, True
+    passes.change(partial(_numbered, labels))
+
+
+def _numbered(labels: Labels, batches: Batches, facts: Facts) -> Batches:
+    for split, batch in batches:
+        if split in labels.absent or not labels.numbering:
+            yield split, without_labels(batch)
+        elif len(batch):
+            yield split, extended(batch, {LABEL: labels.numbering.encode(batch[LABEL])}, [LABEL])
