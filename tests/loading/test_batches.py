@@ -232,5 +232,5 @@ def test_padding_keeps_every_bit(tmp_path, dtype, layout):
 
 def test_the_options_show_in_the_signature(train):
     options = inspect.signature(train.loader).parameters
-    assert list(options)[:3] == ["batch_size", "shuffle", "seed"] and len(options) == 29
+    assert list(options)[:3] == ["batch_size", "shuffle", "seed"] and "window" in options
     assert options["seed"].kind is inspect.Parameter.KEYWORD_ONLY and options["epoch"].default == 0

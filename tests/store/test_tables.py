@@ -36,7 +36,7 @@ def test_all_ways_to_read_agree(table):
         assert listed(copy.read(name, np.arange(table.rows)[::-1])) == rows[::-1]
         assert listed(twice.read(name)) == rows * 2
         if column.kind == "fixed":
-            assert [table.item(name, row).tolist() for row in range(table.rows)] == rows
+            assert [table.item_reader(name)(row).tolist() for row in range(table.rows)] == rows
         else:
             assert table.lengths(name).tolist() == list(map(len, rows))
 

@@ -1,18 +1,19 @@
 """A split, or some of its rows."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-import torch
+from torch import from_numpy
 
 from shardmill.base.checks import whole
 from shardmill.base.errors import OutOfRange, ShardmillError
 from shardmill.base.keys import key
 from shardmill.loading import selection
 from shardmill.loading.assembly.chunks import assemble
+from shardmill.loading.assembly.fields import NO_CACHE
 from shardmill.loading.assembly.recipe import Recipe
 from shardmill.loading.loader import Loader
 from shardmill.loading.settings import Settings, takes
@@ -36,8 +37,10 @@ class Split(View):
     def __getitem__(self, wanted: Any) -> Any:
         """A number gives a row, a list a batch, a slice a split, and a name a column's tensor."""
         if type(wanted) is int and 0 <= wanted < self._plain_rows:
-            row, item = wanted if self._rows is None else self._rows.item(wanted), self.table.item
-            return {name: torch.from_numpy(item(name, row)) for name in self._recipe.columns}
+            row, values = wanted if self._rows is None else self._rows.item(wanted), {}
+            for name, read in self._item_readers:
+                values[name] = from_numpy(read(row))
+            return values
         if isinstance(wanted, slice):
             return self.subset(wanted)
         if isinstance(wanted, str):
@@ -54,7 +57,10 @@ class Split(View):
             return [self[row] for row in wanted]
         places = checked_places(wanted, len(self))
         edges = np.arange(len(places) + 1)
-        return single_rows(assemble(self._recipe, places, edges, None, self.table.pages()))
+        chunk = assemble(self._recipe, places, edges, None, self.table.pages())
+        if NO_CACHE not in self.columns:  # It is for a whole batch, and collating would spoil it.
+            chunk.pop(NO_CACHE, None)
+        return single_rows(chunk)
 
     def __add__(self, other: "Split") -> "Split":  # type: ignore[override]
         return concat([self, other])
@@ -166,6 +172,10 @@ class Split(View):
     def _plain_rows(self) -> int:
         """How many rows can be copied straight from the map: all or none."""
         return len(self) if self._recipe.as_stored else 0
+
+    @cached_property
+    def _item_readers(self) -> list[tuple[str, Callable[[int], np.ndarray]]]:
+        return [(name, self.table.item_reader(name)) for name in self._recipe.columns]
 
     def _batch(self, recipe: Recipe, places: np.ndarray) -> dict[str, Any]:
         chunk = assemble(recipe, places, np.array([0, len(places)]), None, self.table.pages())

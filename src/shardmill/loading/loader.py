@@ -32,21 +32,34 @@ class Loader(DataLoader[Any]):
 
     _is_accelerate_prepared = True  # Else Accelerate would rebuild it and shard it a second time.
 
+    settings: Settings
+    _view: View
+    _progress: Progress
+    _names: list[str]
+    _agreement: Agreement | None
+    _planned: tuple[Any, Epoch] | None = None
+
     def __init__(self, dataset: View, settings: Settings, **stock: Any) -> None:
         if not isinstance(settings, Settings) or (stock and not keeps_order(stock)):
             raise ShardmillError("A loader cannot be rebuilt from its parts. Use Split.loader.")
         progress = Progress(ranks.draw_seed(settings), settings.epoch)
         super().__init__(dataset, batch_sampler=NoBatchSampler(progress))
-        # Trainers read these, and DataLoader lets no one set them beside a batch sampler.
-        object.__setattr__(self, "sampler", EpochSampler(progress, len(dataset)))
-        object.__setattr__(self, "batch_size", settings.batch_size)
-        object.__setattr__(self, "drop_last", settings.drop_last)
-        self.settings, self._view, self._progress = settings, dataset, progress
-        self._planned: tuple[Any, Epoch] | None = None
-        self._names = self._feed.recipe.batch_keys()
-        talks = settings.distributed or ranks.needs_agreement(settings)
-        self._agreement = Agreement() if talks else None
-        if ranks.in_group():
+        in_group = ranks.in_group()
+        talks = settings.distributed or (in_group and ranks.needs_agreement(settings))
+        feed = Feed(dataset, settings, find_device(settings.device))
+        # DataLoader is slow to set attributes, and refuses the first three, which trainers read.
+        vars(self).update(
+            sampler=EpochSampler(progress, len(dataset)),
+            batch_size=settings.batch_size,
+            drop_last=settings.drop_last,
+            settings=settings,
+            _view=dataset,
+            _progress=progress,
+            _feed=feed,
+            _names=feed.recipe.batch_keys(),
+            _agreement=Agreement() if talks else None,
+        )
+        if in_group:
             self._ranks()
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]

@@ -37,7 +37,7 @@ class Epoch:
 
 
 class Order:
-    def __init__(self, view: View, settings: Settings, lengths: Callable[[], np.ndarray]):
+    def __init__(self, view: View, settings: Settings, lengths: Places):
         self._view, self._settings, self._lengths = view, settings, lengths
         self._rows, table = len(view), view.table
         self._streamed = table.compressed or self._rows * table.row_bytes > settings.stream_above
@@ -70,7 +70,9 @@ class Order:
 
     @cached_property
     def _buckets(self) -> Buckets:
-        return Buckets(self._lengths(), self._settings, self._view.indices, self._weights)
+        return Buckets(
+            self._lengths(np.arange(self._rows)), self._settings, self._view.indices, self._weights
+        )
 
     def _places(self, seed: int) -> tuple[Places, int | None]:
         drawn = None if self._weights is None else self._drawn(self._weights, key(seed, "weights"))

@@ -38,10 +38,37 @@ def _feistel(seed: np.uint64, bits: int, number: int) -> np.int64:
     return np.int64(value)
 
 
+@inline
+def _all_steps(seed: np.uint64) -> np.ndarray:
+    """`_feistel` of every number of the least bits, with each round's function worked out once."""
+    half = _LEAST_BITS // 2
+    side = 1 << half
+    steps, rounds = np.empty(side * side, np.uint16), np.empty(side, np.uint16)
+    for number in range(side * side):
+        steps[number] = number
+    for _ in range(_ROUNDS):
+        seed += GAMMA
+        for right in range(side):
+            rounds[right] = right << half | np.int64(
+                mix(seed + np.uint64(right)) >> np.uint64(64 - half)
+            )
+        for number in range(side * side):
+            steps[number] = rounds[steps[number] & (side - 1)] ^ (steps[number] >> half)
+    return steps
+
+
 @kernel
 def permute(seed: int, size: int, positions: np.ndarray) -> np.ndarray:
     """What stands at each position of a random order of the numbers below `size`."""
     found, mixed, bits = np.empty_like(positions), mix(np.uint64(seed)), _bits(size)
+    if size < 1 << _LEAST_BITS and len(positions) * 4 >= size:
+        steps = _all_steps(mixed)  # Few numbers are in range, so the walks are long.
+        for i in range(len(positions)):
+            step = steps[positions[i]]
+            while step >= size:
+                step = steps[step]
+            found[i] = step
+        return found
     values, owners, left = np.empty_like(positions), np.empty_like(positions), len(positions)
     for i in range(left):
         values[i], owners[i] = positions[i], i

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import wraps
 from inspect import signature
+from itertools import compress
+from operator import is_not
 from typing import Any, Concatenate, Literal, ParamSpec, TypeVar
 
 import torch
@@ -75,6 +77,8 @@ class Settings:
     """Give sequences as `[batch, channel, time]`."""
     time_major: bool = False
     """Give sequences and their masks with time as the first axis."""
+    cu_seq_lens: bool = False
+    """Add FlashAttention's cumulative and longest lengths to batches of packed rows."""
     normalize: str | Normalizer | Mapping[str, str | Normalizer] | None = None
     """`"standard"` or `"minmax"` for the features, or a mapping from columns to either."""
 
@@ -84,9 +88,9 @@ class Settings:
     """The bytes of that window."""
 
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            if value is getattr(Settings, name):
-                continue
+        given = vars(self)
+        for name in compress(given, map(is_not, given.values(), _DEFAULTS)):
+            value = given[name]
             if name in _LEAST:
                 setattr(self, name, whole(name, value, _LEAST[name]))
             elif name in _CHOICES:
@@ -138,6 +142,7 @@ def takes(
     return decorate
 
 
+_DEFAULTS = [option.default for option in signature(Settings).parameters.values()]
 _LEAST = {
     **dict.fromkeys(["batch_size", "world_size", "max_tokens", "pad_multiple", "window"], 1),
     **dict.fromkeys(["epoch", "rank", "min_length", "stream_above"], 0),

@@ -4,6 +4,7 @@ import zlib
 from bisect import bisect
 from collections.abc import Sequence
 from math import prod
+from time import monotonic
 
 import numpy as np
 
@@ -30,7 +31,7 @@ class Blocks:
         self.first = np.concatenate([*starts, self.piece_first[-1:]])
         self._piece_of = np.repeat(np.arange(len(pieces)), [len(start) for start in starts])
         self._edges: list[int] = self.first.tolist()
-        self._views: dict[int, tuple[MappedFile, np.ndarray]] = {}
+        self._views: dict[int, tuple[MappedFile, np.ndarray, int]] = {}
 
     def __len__(self) -> int:
         return len(self._piece_of)
@@ -38,14 +39,16 @@ class Blocks:
     def item(self, number: int) -> np.ndarray:
         """A copy of one uncompressed item. For so little, a call of a kernel would cost more."""
         block = bisect(self._edges, number) - 1
-        if block not in self._views:
+        if (known := self._views.get(block)) is None:
             files, piece = self._pieces[self._piece_of[block]]
             (file := files.map(piece.file)).check_unchanged()
             shape = (self._edges[block + 1] - self._edges[block], *self.shape)
-            self._views[block] = file, np.ndarray(shape, self.dtype, self.load(block, True))
-        file, view = self._views[block]
-        file.check_unchanged()
-        return view[number - self._edges[block], ...].copy()
+            view = np.ndarray(shape, self.dtype, self.load(block, True))
+            known = self._views[block] = file, view, self._edges[block]
+        file, view, first = known
+        if monotonic() >= file.trusted_until:
+            file.check_unchanged()
+        return view[number - first, ...].copy()
 
     def load(self, block: int, mapped: bool) -> np.ndarray:
         """A block's bytes, checked: a view of the mapped file, or else a private copy."""

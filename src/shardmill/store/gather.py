@@ -51,9 +51,11 @@ def locate(
 
 
 @kernel
-def copy_items(sources: np.ndarray, item_bytes: int, out: np.ndarray) -> None:
-    """Copy the item at each address into the bytes of `out`."""
-    target = out.ctypes.data
+def copy_items(
+    first: np.ndarray, addresses: np.ndarray, item_bytes: int, items: np.ndarray, out: np.ndarray
+) -> None:
+    """Copy items into the bytes of `out`."""
+    sources, target = locate(first, addresses, item_bytes, items), out.ctypes.data
     for i in range(len(sources)):
         prefetch(sources[min(i + AHEAD, len(sources) - 1)], item_bytes)
         if item_bytes == 8:  # A label or an offset: one move instead of a call.

@@ -19,7 +19,7 @@ _libc.mmap.restype = ctypes.c_ssize_t
 _libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64]
 _libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
 
-_TRUSTED_SECONDS = 20e-6
+TRUSTED_SECONDS = 20e-6
 """Less than it takes to rewrite a file, and enough to spare a loop over rows most of its checks."""
 
 
@@ -28,7 +28,7 @@ class MappedFile:
 
     def __init__(self, path: Path, descriptor: int, expected: File) -> None:
         self._path, self._expected = str(path), expected
-        self._stamp, self._trusted_until = _stamp(descriptor), 0.0
+        self._stamp, self.trusted_until = _stamp(descriptor), 0.0
         size = expected.size
         address = _libc.mmap(None, size, mmap.PROT_READ, mmap.MAP_SHARED, descriptor, 0)
         if address == -1:
@@ -39,7 +39,7 @@ class MappedFile:
 
     def check_unchanged(self) -> None:
         """Raise if the bytes have changed. A file that was only touched or replaced passes."""
-        if (now := monotonic()) < self._trusted_until:
+        if (now := monotonic()) < self.trusted_until:
             return
         if (stamp := _stamp(self._path)) != self._stamp:
             if not _is_readable(self.data[-1:]) or checksum(self.data) != self._expected.checksum:
@@ -48,7 +48,7 @@ class MappedFile:
                     "Then open the dataset again."
                 )
             self._stamp = stamp
-        self._trusted_until = now + _TRUSTED_SECONDS
+        self.trusted_until = now + TRUSTED_SECONDS
 
 
 def _stamp(file: str | int) -> tuple[int, ...] | None:

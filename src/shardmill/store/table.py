@@ -1,6 +1,6 @@
 """What every kind of rows offers to those who read them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol
@@ -12,6 +12,11 @@ from shardmill.store.columns import Column, Ragged, Values
 from shardmill.store.files import Files
 from shardmill.store.manifest import Manifest
 from shardmill.store.pages import Pages
+
+PACKED = "packed"
+"""The group of the fixed columns whose rows hold several documents."""
+POSITION_IDS = "position_ids"
+"""The one of them that counts from 0 in each document."""
 
 Parts = Sequence[tuple[Files, str]]
 """Stored splits, each as its dataset and its name."""
@@ -50,7 +55,7 @@ class Table(Protocol):
     reach: int = 0
     """How many rows on each side of a row may share data with it."""
     direct: bool = False
-    """Whether `item` is quicker than `gather` for a few rows."""
+    """Whether `item_reader` is quicker than `gather` for a few rows."""
 
     @property
     def row_bytes(self) -> float:
@@ -71,6 +76,10 @@ class Table(Protocol):
 
     def gather(self, name: str, rows: np.ndarray, pages: Pages) -> Values:
         """A copy of a column's rows. Strings come as ragged UTF-8 bytes."""
+
+    def gather_with(self, name: str, rows: np.ndarray, pages: Pages) -> dict[str, Values]:
+        """`gather` of a column, and of any others that are made in the same pass."""
+        return {name: self.gather(name, rows, pages)}
 
     def locate(self, name: str, rows: np.ndarray, pages: Pages) -> np.ndarray:
         """The address of each row of a fixed column, good for as long as `pages` lives."""
@@ -93,9 +102,9 @@ class Table(Protocol):
         """The number of the sequence that each row lies in. Only rows of one can share data."""
         return rows
 
-    def item(self, name: str, row: int) -> np.ndarray:
-        """A copy of one row, known to exist, of a fixed column."""
-        return np.asarray(self.read(name, np.array([row]))[0])
+    def item_reader(self, name: str) -> Callable[[int], np.ndarray]:
+        """A function that copies one row, known to exist, of a fixed column."""
+        return lambda row: np.asarray(self.read(name, np.array([row]))[0])
 
     # The rest follows from the above, for all kinds.
 

@@ -2,19 +2,20 @@
 
 from itertools import pairwise
 from math import prod
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from shardmill.base.errors import ShardmillError
+from shardmill.loading.assembly.attention import ATTENTION_KINDS, attention_values
 from shardmill.loading.assembly.fillers import POSITIONS
 from shardmill.loading.assembly.padding import Frame, Packed, pad, padded_length
 from shardmill.loading.assembly.recipe import Recipe
 from shardmill.store.columns import Column, Ragged, Values
 from shardmill.store.pages import Pages
 
-Chunk = dict[str, Packed | list[list[str]]]
+Chunk = dict[str, Packed | list[Any]]
 
 
 def assemble(
@@ -28,6 +29,8 @@ def assemble(
             chunk[key] = Packed(recipe.view.indices_at(places), work.bounds)
         elif kind == "lengths":
             chunk[key] = Packed(work.lengths(name), work.bounds)
+        elif kind in ATTENTION_KINDS:
+            chunk[key] = attention_values(kind, cast(np.ndarray, work.values(name)), edges)
         elif name in recipe.plans and keys is not None:
             chunk[key] = Packed(work.transformed(name, keys), work.bounds)
         elif recipe.columns[name].kind == "string":
@@ -44,12 +47,15 @@ class _Work:
     def __init__(self, recipe: Recipe, rows: np.ndarray, edges: np.ndarray, pages: Pages) -> None:
         self._recipe, self._rows, self._edges, self._pages = recipe, rows, edges, pages
         self.bounds: list[int] = edges.tolist()
+        self._read: dict[str, Values] = {}
         self._values: dict[str, Values] = {}
         self._longest: dict[str, np.ndarray] = {}
 
     def values(self, name: str) -> Values:
         if name not in self._values:
-            values = self._recipe.table.gather(name, self._rows, self._pages)
+            if name not in self._read:
+                self._read |= self._recipe.table.gather_with(name, self._rows, self._pages)
+            values = self._read.pop(name)
             if normalizer := self._recipe.normalizers.get(name):
                 values = _with_items(values, normalizer.apply(_items(values)))
             self._values[name] = self._recipe.view.apply_edits(name, values, self._rows)

@@ -6,12 +6,21 @@ from typing import Literal, NamedTuple
 from shardmill.base.errors import ShardmillError, unknown
 from shardmill.loading.settings import Settings
 from shardmill.store.columns import INDEX, Column
-from shardmill.store.table import no_labels
+from shardmill.store.table import PACKED, POSITION_IDS, no_labels
 
 
 class Field(NamedTuple):
-    kind: Literal["values", "mask", "observed", "lengths", "index"]
+    kind: Literal["values", "mask", "observed", "lengths", "index", "cache", "borders", "longest"]
     column: str
+
+
+NO_CACHE = "use_cache"
+_FLASH_ATTENTION = {
+    "cu_seq_lens_q": Field("borders", POSITION_IDS),
+    "cu_seq_lens_k": Field("borders", POSITION_IDS),
+    "max_length_q": Field("longest", POSITION_IDS),
+    "max_length_k": Field("longest", POSITION_IDS),
+}
 
 
 def batch_fields(
@@ -22,8 +31,18 @@ def batch_fields(
     With `gaps`, features and targets may lack values. `absent` are the columns that a split
     without labels lacks.
     """
+    packed = POSITION_IDS in columns and columns[POSITION_IDS].group == PACKED
+    if settings.cu_seq_lens and not packed:
+        raise ShardmillError("cu_seq_lens is for packed rows. Call `packed(length)` first.")
+    if settings.columns is None and not (gaps or packed or settings.lengths):
+        served = {n: Field("values", n) for n, column in columns.items() if column.served}
+        if served and all(columns[name].kind != "ragged" for name in served):
+            return served  # Nothing comes along. A round makes a loader for each small client.
     known, companions = _known_fields(columns, gaps)
     known[INDEX] = Field("index", INDEX)
+    if packed:
+        known |= {NO_CACHE: Field("cache", POSITION_IDS), **_FLASH_ATTENTION}
+        companions[POSITION_IDS] = [NO_CACHE]
     asked = _listed(settings.columns)
     names = [name for name, column in columns.items() if column.served] if asked is None else asked
     if not names and asked is None:
@@ -36,6 +55,8 @@ def batch_fields(
         ragged = [name for name in names if f"{name}_lengths" in known]
         wanted = ragged if settings.lengths is True else _listed(settings.lengths) or []
         names += [f"{name}_lengths" for name in wanted]
+    if settings.cu_seq_lens:
+        names += _FLASH_ATTENTION
     for name in names:
         if name not in known:
             lacking = name in _known_fields(absent, gaps)[0]

@@ -15,6 +15,7 @@ from shardmill.loading.assembly.padding import Layout
 from shardmill.loading.normalizing import Normalizer
 from shardmill.loading.settings import Settings
 from shardmill.loading.view import View
+from shardmill.store.table import PACKED
 
 if TYPE_CHECKING:
     from shardmill.images.transforms.planning import Pipeline
@@ -91,9 +92,11 @@ class Recipe:
         if cut := self.table.cuts.get(name):
             return cut.length
         role, shape = self.columns[name].role, self.columns[name].shape
+        if self.columns[name].group == PACKED:
+            return shape[0]
         return shape[0] if role in ("features", "target") and len(shape) == 2 else None
 
-    def stream_lengths(self) -> np.ndarray:
+    def stream_lengths(self, places: np.ndarray) -> np.ndarray:
         """`[row, stream]`: the lengths of the model's inputs, which decide a row's bucket."""
         groups = {c.group or name: c for name, c in self.columns.items() if c.kind == "ragged"}
         masked = {c.group or name for name, c in self.columns.items() if c.mask} & groups.keys()
@@ -102,7 +105,7 @@ class Recipe:
                 "Batching by length needs a ragged column, and these rows all have one shape. "
                 "Leave `batching` and `max_tokens` out."
             )
-        rows, streams = self.view.rows, sorted(masked or groups)
+        rows, streams = self.view.rows_at(places), sorted(masked or groups)
         lengths = [[self.table.lengths(name, rows) for name in self.groups[g]] for g in streams]
         return np.array([np.max(group, 0) for group in lengths]).T
 

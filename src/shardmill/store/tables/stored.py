@@ -1,6 +1,6 @@
 """Random access to the rows of a stored split."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from time import monotonic
 from typing import Any
@@ -13,6 +13,7 @@ from shardmill.store.blocks import Blocks
 from shardmill.store.buffers import allocate
 from shardmill.store.columns import Ragged, Values
 from shardmill.store.manifest import REMEDY
+from shardmill.store.mapped import TRUSTED_SECONDS
 from shardmill.store.pages import CACHE_BYTES, Pager, Pages
 from shardmill.store.table import Parts, Table
 
@@ -56,18 +57,21 @@ class StoredTable(Table):
         return self._maps
 
     def check_unchanged(self) -> None:
-        maps = [mapped for files, _ in self.parts for mapped in list(files.maps.values())]
-        for mapped in maps:
-            mapped.check_unchanged()
-        self._next_check = monotonic() + (len(maps) - _FEW_FILES) * _SECONDS_A_FILE
+        count = 0
+        for files, _ in self.parts:
+            for mapped in list(files.maps.values()):
+                mapped.check_unchanged()
+                count += 1
+        pause = (count - _FEW_FILES) * _SECONDS_A_FILE if count > _FEW_FILES else TRUSTED_SECONDS
+        self._next_check = monotonic() + pause
 
     def gather(self, name: str, rows: np.ndarray, pages: Pages) -> Values:
         if self.columns[name].kind == "fixed":
             return _items(self._array("values", name), rows, pages)
         return self.gather_spans(name, *self.spans(name, rows, pages), pages)
 
-    def item(self, name: str, row: int) -> np.ndarray:
-        return self._array("values", name).item(row) if self.direct else super().item(name, row)
+    def item_reader(self, name: str) -> Callable[[int], np.ndarray]:
+        return self._array("values", name).item if self.direct else super().item_reader(name)
 
     def locate(self, name: str, rows: np.ndarray, pages: Pages) -> np.ndarray:
         return _locate(self._array("values", name), rows, pages)
@@ -131,7 +135,7 @@ def _locate(blocks: Blocks, items: np.ndarray, pages: Pages) -> np.ndarray:
 
 
 def _items(blocks: Blocks, items: np.ndarray, pages: Pages) -> np.ndarray:
-    sources = _locate(blocks, items, pages)
+    addresses = pages.addresses(blocks, items, None)
     out = allocate((len(items), *blocks.shape), blocks.dtype)
-    gather.copy_items(sources, blocks.item_bytes, out.reshape(-1).view(np.uint8))
+    gather.copy_items(blocks.first, addresses, blocks.item_bytes, items, out.ravel().view(np.uint8))
     return out
