@@ -11,16 +11,16 @@ from shardmill.base.errors import ShardmillError
 from shardmill.ingest.arrow import is_ragged, is_text
 from shardmill.ingest.batch_steps import extended, gathered
 from shardmill.ingest.building import Site
-from shardmill.ingest.holdout import WHOLE_ROW, Holdout, key_by
+from shardmill.ingest.holdout import WHOLE_ROW, Holdout, key_by, with_input_key
 from shardmill.ingest.labels import Labels, note_labels, settled_labels, without_labels
 from shardmill.ingest.passes import Passes
 from shardmill.ingest.side_files import SideFiles
-from shardmill.ingest.source import LABEL, Source
+from shardmill.ingest.source import INPUT_KEY, LABEL, Source
 from shardmill.ingest.units import Batches, Facts
 from shardmill.params.tokenize import Entry
 from shardmill.readers.text import resources
 from shardmill.readers.text_files import UTF8
-from shardmill.store.columns import Traits
+from shardmill.store.columns import TEXT_KEY, Traits
 from shardmill.tasks.reading import opened
 from shardmill.text import windows
 from shardmill.text.job import Job, holds_lists
@@ -108,6 +108,10 @@ def _arrange(
     if key := tokenizing.join:
         passes.regroup(lambda batches: windows.joined(gathered(batches), key, columns), "Reading")
     group = passes.source.attributes.pop("split_by", None)
+    if isinstance(entry.vocabulary, Fitted) and not (
+        entry.vocabulary.alphabet or tokenizing.window
+    ):
+        passes.change(partial(_with_text_key, columns))
     if holdout or later:
         passes.change(partial(key_by, [group] if group else columns))
     if holdout and holdout.by not in (None, WHOLE_ROW):
@@ -118,6 +122,12 @@ def _arrange(
         passes.change(replace(holdout, by=group or holdout.by).apply)
     if later and later.by != WHOLE_ROW:
         passes.change(later.apply)
+
+
+def _with_text_key(columns: tuple[str, ...], batches: Batches, facts: Facts) -> Batches:
+    for split, batch in batches:
+        keys = with_input_key(batch.select(columns), columns)[INPUT_KEY]
+        yield split, extended(batch, {TEXT_KEY: keys})
 
 
 def _unlabelled(batches: Batches, facts: Facts) -> Batches:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from shardmill.base.errors import ShardmillError
-from shardmill.partitioning import holdout
+from shardmill.partitioning import holdout, stable
 from shardmill.partitioning.apportion import NOBODY, Cells, deal, share_out
 from shardmill.partitioning.assignment import Assignment, Seats
 from shardmill.partitioning.data import NO_LABEL, TRAIN, Data, Labels
@@ -26,6 +26,7 @@ def make_plan(data: Data, scheme: str, options: Any) -> PartitionPlan:
     """Partition `data`. The rows depend on the arguments alone."""
     common, module = data.common, scheme_module(scheme)
     skewed_column(data)
+    stable.check(data, scheme, options)
     if (wanted := getattr(options, "clients", None)) and scheme != "vertical":
         require_rows(data.rows, wanted, common.min_size)
     assignment: Assignment = module.assign(data, options, stream(common.seed, "scheme"))
@@ -77,6 +78,8 @@ def _other_split(
 ) -> Seats:
     if data.common.test == "matching" and split in assignment.others:
         return assignment.others[split]
+    if data.common.stable:
+        return Seats(stable.evenly(data, split, owners))
     rng, labels = stream(data.common.seed, f"split {split}"), data.classes[split]
     known = data.classes[TRAIN]
     if data.label and split not in data.having(data.label):

@@ -111,6 +111,21 @@ class Data:
             for split, table in self.tables.items()
         }
 
+    @cached_property
+    def keys(self) -> dict[str, np.ndarray]:
+        """A hash of each row of each split, which other rows do not change."""
+        from shardmill.store.tables.hashing import input_columns, row_hashes
+
+        names = [self.common.key] if self.common.key else input_columns(self.train.columns)
+        if not names or (self.train.cuts and not self.common.key):
+            raise ShardmillError(
+                "`stable` tells rows apart by the model's input, and these are windows or have "
+                f"none. Name a column with `key`: there are {', '.join(self.train.columns)}."
+            )
+        for name in names:
+            self.train.column(name)
+        return {split: row_hashes(table, names) for split, table in self.tables.items()}
+
     def having(self, name: str) -> dict[str, "Table"]:
         """The splits that have a column: all, except that some may lack the labels."""
         self.train.column(name)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from shardmill.base.errors import ShardmillError
+from shardmill.partitioning import stable
 from shardmill.partitioning.apportion import NOBODY, apportion_runs, group
 from shardmill.partitioning.assignment import Seats
 from shardmill.partitioning.data import TRAIN, Data, Labels
@@ -21,6 +22,9 @@ def validation(
         mine = group(seats.owners, clients)
         from_end = np.repeat(mine.offsets[1:], sizes) - np.arange(len(mine.values))
         chosen = np.sort(mine.values[from_end <= np.repeat(wanted, sizes)])
+    elif common.stable:
+        spare = sizes - common.min_size
+        chosen = stable.share_of(data, seats, common.validation, spare, "validation")
     else:
         chosen = _sample(data, seats, wanted, stream(common.seed, "validation"))
     held = seats.only(chosen)
@@ -38,8 +42,12 @@ def validation(
 
 def overlap(data: Data, seats: Seats, clients: int) -> Seats:
     """The seats that each client copies to the next; the last copies to the first."""
-    wanted = _part(seats.sizes(clients), data.common.overlap)
-    shared = seats.only(_sample(data, seats, wanted, stream(data.common.seed, "overlap")))
+    common, sizes = data.common, seats.sizes(clients)
+    if common.stable:
+        chosen = stable.share_of(data, seats, common.overlap, sizes, "overlap")
+    else:
+        chosen = _sample(data, seats, _part(sizes, common.overlap), stream(common.seed, "overlap"))
+    shared = seats.only(chosen)
     return Seats((shared.owners + 1) % clients, shared.rows)
 
 

@@ -31,6 +31,10 @@ class Common(Checked):
     """The fraction of each client's train rows that is held out as its `validation` split."""
     overlap: Fraction = 0.0
     """The fraction of each client's train rows that the next client has too."""
+    stable: bool = False
+    """Keep rows with their clients as the data grows. For `iid`, `dirichlet` and `natural`."""
+    key: str | None = None
+    """With `stable`, the column that identifies a row. By default, the model's input does."""
     noise: float = 0.0
     """The deviation of Gaussian noise on the last client's images or features. The first client
     has none, and it grows evenly between them. Integer images count as scaled to 0..1."""

@@ -3,6 +3,7 @@
 import numpy as np
 
 from shardmill.base.errors import ShardmillError
+from shardmill.partitioning import stable
 from shardmill.partitioning.apportion import NOBODY, apportion, group, run_numbers
 from shardmill.partitioning.assignment import Assignment, Pools, Seats
 from shardmill.partitioning.data import TRAIN, Data
@@ -30,6 +31,9 @@ def top_up(data: Data, assignment: Assignment, clients: int) -> tuple[Seats, int
     owners = seats.owners.copy()
     if assignment.moves:
         require_rows(int(sizes.sum()), clients, least)
+    if assignment.moves and data.common.stable:
+        stable.lend(data, owners, sizes)
+    elif assignment.moves:
         rng, labels = stream(data.common.seed, "min_size"), data.classes[TRAIN]
         classes, pools = seats.pick(labels.ids), assignment.moves
         if not isinstance(pools, Pools):

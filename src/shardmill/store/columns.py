@@ -19,6 +19,9 @@ SOURCE_FILE, SOURCE_LINE = "source_file", "source_line"
 LABEL_FILE = "label_file"
 """The column that names a row's second file, where its labels have their own."""
 
+TEXT_KEY = "text_key"
+"""A hash of each row's text, stored where a fitted vocabulary can give the same text other ids."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Traits:

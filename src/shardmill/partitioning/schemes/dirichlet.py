@@ -8,10 +8,11 @@ import numpy as np
 
 from shardmill.base.checks import Within, whole
 from shardmill.base.errors import ShardmillError
+from shardmill.partitioning import stable
 from shardmill.partitioning.apportion import Cells, apportion, deal, require_table_fits
 from shardmill.partitioning.assignment import Assignment, Pools, Seats
-from shardmill.partitioning.data import Data, Labels
-from shardmill.partitioning.draws import Random, from_logs, log_gamma
+from shardmill.partitioning.data import TRAIN, Data, Labels
+from shardmill.partitioning.draws import Random, from_logs, log_gamma, stream
 from shardmill.partitioning.options import Clients, Positives, require_each
 from shardmill.store.columns import Ragged
 
@@ -41,6 +42,8 @@ class Options(Clients):
 def assign(data: Data, options: Options, rng: Random) -> Assignment:
     labels = data.labels()
     require_table_fits(len(labels.present), options.clients)
+    if data.common.stable:
+        return _stable(data, options)
     blocks = _blocks(labels, options.blocks)
     members = np.array_split(np.arange(options.clients), len(blocks))
     parts: list[Cells] = []
@@ -51,6 +54,16 @@ def assign(data: Data, options: Options, rng: Random) -> Assignment:
     owners = deal(labels.rows, Cells.join(parts), rng)
     pools = Pools(block_of, Ragged.from_rows(members)) if len(blocks) > 1 else True
     return Assignment(options.clients, Seats(owners), pools)
+
+
+def _stable(data: Data, options: Options) -> Assignment:
+    def shares(name: object) -> np.ndarray:
+        rng = stream(data.common.seed, f"class {name}")
+        return from_logs(log_gamma(np.array(options.alpha), (options.clients,), rng))
+
+    owners = stable.by_class(data, options.clients, shares)
+    seats = {split: Seats(found) for split, found in owners.items()}
+    return Assignment(options.clients, seats[TRAIN], others=seats)
 
 
 def _counts(

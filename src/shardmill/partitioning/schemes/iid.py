@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
+from shardmill.partitioning import stable
 from shardmill.partitioning.apportion import even_runs
 from shardmill.partitioning.assignment import Assignment, Seats
-from shardmill.partitioning.data import Data
+from shardmill.partitioning.data import TRAIN, Data
 from shardmill.partitioning.draws import Random, shuffle
 from shardmill.partitioning.options import Clients
 
@@ -15,5 +16,8 @@ class Options(Clients):
 
 
 def assign(data: Data, options: Options, rng: Random) -> Assignment:
+    if data.common.stable:
+        seats = {name: Seats(stable.evenly(data, name, options.clients)) for name in data.tables}
+        return Assignment(options.clients, seats[TRAIN], others=seats)
     owners = shuffle(even_runs(data.rows, options.clients, rng), rng)
     return Assignment(options.clients, Seats(owners))

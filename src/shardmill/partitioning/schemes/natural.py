@@ -30,6 +30,8 @@ class Options(Checked):
 
 
 def assign(data: Data, options: Options, rng: Random) -> Assignment:
+    from shardmill.base.keys import key
+
     ids, values = data.distinct(options.column)
     for split, found in ids.items():
         if not options.skip_missing and len(missing := np.flatnonzero(found == NOBODY)):
@@ -49,6 +51,9 @@ def assign(data: Data, options: Options, rng: Random) -> Assignment:
         f"values of {options.column} left out: no train rows": (sizes == 0).sum(),
         f"values of {options.column} left out: below min_size": (sizes > 0).sum() - len(kept),
     }
+    if data.common.stable:  # In the order in which they came to have enough rows.
+        rows = group(ids[TRAIN], len(values))
+        kept = kept[np.argsort(rows.values[rows.offsets[kept] + least - 1])]
     if options.sample:
         _at_most("sample", options.sample, len(kept), options.column)
         kept = np.sort(shuffle(kept, rng)[: options.sample])
@@ -56,11 +61,15 @@ def assign(data: Data, options: Options, rng: Random) -> Assignment:
     _at_most("clients", clients, len(kept), options.column)
 
     owner = np.full(len(values) + 1, NOBODY)  # The last entry serves rows with no value.
-    if clients == len(kept):
+    hashed = bool(data.common.stable and options.clients)
+    if clients == len(kept) and not hashed:
         owner[kept] = np.arange(clients)
         names = [values[value] for value in kept.tolist()]
     else:
-        owner[kept] = shuffle(even_runs(len(kept), clients, rng), rng)
+        if hashed:
+            owner[kept] = [key(data.common.seed, values[v]) % clients for v in kept.tolist()]
+        else:
+            owner[kept] = shuffle(even_runs(len(kept), clients, rng), rng)
         names = [", ".join(str(values[v]) for v in members) for members in group(owner, clients)]
     owners = {split: owner[found] for split, found in ids.items()}
     if options.reshuffle:
