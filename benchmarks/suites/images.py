@@ -43,6 +43,10 @@ SINGLE: dict[str, Steps] = {
     "ColorJitter": lambda t: [t.ColorJitter(0.4, 0.4, 0.4, 0.1)],
     "RandomGrayscale": lambda t: [t.RandomGrayscale(0.5)],
     "RandomErasing": lambda t: [t.RandomErasing()],
+    "RandAugment": lambda t: [t.RandAugment()],
+    "TrivialAugmentWide, bilinear": lambda t: [t.TrivialAugmentWide(interpolation=BILINEAR)],
+    "AutoAugment": lambda t: [t.AutoAugment(t.AutoAugmentPolicy.CIFAR10)],
+    "GaussianBlur": lambda t: [t.GaussianBlur(5)],
 }
 
 

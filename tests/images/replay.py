@@ -9,6 +9,7 @@ from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 from shardmill.images.transforms import colors, crops, draws, erasing, resizing, warps
+from shardmill.images.transforms.effects import blurring
 from shardmill.images.transforms.naming import flattened
 from shardmill.images.transforms.planning import plan
 from shardmill.images.transforms.steps import Operation
@@ -76,6 +77,8 @@ def parameters(made, number, key):
             case warps.Warp():
                 angle, x, y, scale, *shear = warps.draw_warp(settings, key)
                 return {"angle": angle, "translate": [x, y], "scale": scale, "shear": shear}
+            case blurring.Blur():
+                return {"sigma": [blurring.draw_sigma(settings, key)] * 2}
             case colors.Jitter():
                 limits = np.array(step.values, np.float32)
                 factors = dict(colors.draw_adjustment(limits, key, turn) for turn in range(4))
@@ -121,6 +124,8 @@ def _with_draws(step, image, drawn):
         drawn = {"angle": drawn["angle"]}
     elif name == "RandomErasing":
         drawn["v"] = torch.tensor(step.value, dtype=torch.float32).view(-1, 1, 1)
+    elif name == "GaussianBlur":
+        return v2.functional.gaussian_blur(image, list(step.kernel_size), drawn["sigma"])
     elif name not in ("RandomResizedCrop", "RandomAffine", "ColorJitter"):
         return step(image)
     if isinstance(step, v2.Transform):

@@ -30,15 +30,13 @@ class Inverted(v2.RandomHorizontalFlip):
 @pytest.mark.parametrize(
     "step",
     [
-        v2.GaussianBlur(3, 1.0),
+        v2.JPEG((50, 50)),
         v2.RandomRotation((30, 30), expand=True),
         v2.RandomRotation((30, 30), fill=0.6),
-        v2.RandomRotation((30, 30), v1.InterpolationMode.BILINEAR, fill=None),
         v2.Pad(-2),
-        v2.Pad(1, fill={"others": 3}),
         v2.ToDtype(torch.float64, scale=True),
         v2.RandomApply([v2.CenterCrop(4)], p=1),
-        v2.RandomApply([v2.RandomHorizontalFlip(1), v2.RandomInvert(1)], p=1),
+        v2.RandomApply([v2.RandomHorizontalFlip(1), v2.JPEG((50, 50))], p=1),
         v1.Lambda(lambda image: image // 2),
         Inverted(1),
     ],
@@ -167,7 +165,7 @@ def test_global_generators_are_seeded_for_each_row_and_then_restored():
 
 
 @pytest.mark.parametrize(
-    "step", [v2.RandAugment(), v1.RandomOrder([v1.Pad(1), v1.CenterCrop(6), v1.RandomInvert()])]
+    "step", [v2.AugMix(), v1.RandomOrder([v1.Pad(1), v1.CenterCrop(6), v1.RandomInvert()])]
 )
 def test_torchvisions_own_slow_steps_are_repeatable(step):
     first, again = (run(step, IMAGES) for _ in range(2))

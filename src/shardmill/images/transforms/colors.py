@@ -92,7 +92,7 @@ def draw_adjustment(limits: Pointer, key: np.uint64, turn: int) -> tuple[int, fl
 
 
 @inline
-def _gray(image: Pointer, at: int, area: int) -> np.float32:
+def gray_of(image: Pointer, at: int, area: int) -> np.float32:
     red = np.float32(image[at]) * np.float32(0.2989)
     green = fma(np.float32(image[area + at]), np.float32(0.587), red)
     return fma(np.float32(image[2 * area + at]), np.float32(0.114), green)
@@ -111,7 +111,7 @@ def _to_gray(
         out = ahead(target, channel * area)
         if channels == 3 and channel == 0:
             for at in range(area):
-                out[at] = _gray(source, at, area)
+                out[at] = gray_of(source, at, area)
         else:
             gray = target if channel else source
             for at in range(area):
@@ -133,22 +133,22 @@ def _jitter(
             _turn_hue(out, source, area, ratio, uint8)
         elif adjustment == _SATURATION:
             for at in range(area):
-                gray = _gray(source, at, area)
+                gray = gray_of(source, at, area)
                 gray = np.floor(gray) if uint8 else gray
                 for place in at, area + at, 2 * area + at:
                     out[place] = _clamped(fma(gray, rest, np.float32(source[place]) * ratio), bound)
         else:
-            mean = _mean_gray(source, channels, area, uint8) if adjustment == _CONTRAST else _ZERO
+            mean = mean_gray(source, channels, area, uint8) if adjustment == _CONTRAST else _ZERO
             for at in range(channels * area):
                 out[at] = _clamped(fma(mean, rest, np.float32(source[at]) * ratio), bound)
         source, left = out, left - 1
 
 
 @part
-def _mean_gray(image: Pointer, channels: int, area: int, uint8: int) -> np.float32:
+def mean_gray(image: Pointer, channels: int, area: int, uint8: int) -> np.float32:
     total = 0.0
     for at in range(area):
-        gray = _gray(image, at, area) if channels == 3 else np.float32(image[at])
+        gray = gray_of(image, at, area) if channels == 3 else np.float32(image[at])
         total = add_in_any_order(total, np.floor(gray) if uint8 else gray)
     return np.float32(total) / np.float32(area)
 

@@ -17,6 +17,7 @@ from shardmill.images.transforms.steps import (
     Unworkable,
     fill,
     is_v2,
+    mask_fill,
 )
 
 _MODES = ("constant", "edge", "reflect", "symmetric")
@@ -77,7 +78,7 @@ def random_crop(transform: Any, image: Form) -> Entries:
         raise Unworkable("the crop is larger than the image. Add padding, or resize first")
     _, _, _, _, _, top, left, _, _, mode = step.settings
     window = Window(*image[:3], *after[1:3], top, left, tops, lefts, mode)
-    return [*first, Operation(_cut, window, image, after, step.values)]
+    return [*first, step._replace(settings=window, after=after)]
 
 
 def horizontal_flip(transform: Any, image: Form) -> Entries:
@@ -106,7 +107,8 @@ def _padded(transform: Any, image: Form, margins: tuple[int, ...]) -> Operation:
         raise Unworkable("the padding is wider than what can be mirrored. Use another padding_mode")
     after = image.sized(top + image.height + bottom, left + image.width + right)
     window = Window(*image[:3], *after[1:3], -top, -left, mode=mode)
-    return Operation(_cut, window, image, after, fill(transform.fill, image))
+    fills = fill(transform.fill, image)
+    return Operation(_cut, window, image, after, fills, mask_fill=mask_fill(transform.fill))
 
 
 @inline

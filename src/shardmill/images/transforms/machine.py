@@ -9,7 +9,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 
-from shardmill.base.jit import emit_call, emit_loop, emit_variable, instruction
+from shardmill.base.jit import BYTES, emit_call, emit_loop, emit_variable, instruction
 
 BLOCK = 16
 """The number of pixels that `move_block` and `mirror_block` take, and the side of a square."""
@@ -111,11 +111,45 @@ def weigh_strip(
             builder.store(builder.fadd(builder.load(total), term), total)
     result = builder.load(total)
     if uint8:
-        result = builder.ashr(result, _spread(builder, bits))
-        for relation, bound in ("<", kind([0] * STRIP)), (">", kind([255] * STRIP)):
-            result = builder.select(builder.icmp_signed(relation, result, bound), bound, result)
-        result = builder.trunc(result, line.type)
+        result = _bytes(builder, builder.ashr(result, _spread(builder, bits)))
     _store(builder, target, result)
+
+
+@instruction(lambda pixels, _, weights, __: types.int32(pixels, types.int64, weights, types.int64))
+def weigh_square(builder: Any, pixels: Any, stride: Any, weights: Any, apart: Any) -> Any:
+    """The weighted sum of 4×4 pixels, each an int32 of four bytes that are summed on their own.
+
+    Lines lie `stride` apart. The float32 weights lie `apart` apart: four for the columns, then four
+    for the lines. A sum is clamped and cut off, as Pillow does it.
+    """
+
+    def nth(start: Any, step: Any, number: int) -> Any:
+        return builder.gep(start, [builder.mul(step, step.type(number))])
+
+    def add_weighted(total: Any, term: Any, number: int) -> Any:
+        weight = _spread(builder, builder.load(nth(weights, apart, number)), term.type.count)
+        term = builder.fmul(term, weight, flags=["contract"])
+        return term if total is None else builder.fadd(total, term, flags=["contract"])
+
+    columns, floats = None, ir.VectorType(ir.FloatType(), 4)
+    for y in range(4):
+        line = _load(builder, builder.bitcast(nth(pixels, stride, y), BYTES), 16)
+        columns = add_weighted(
+            columns, builder.uitofp(line, ir.VectorType(ir.FloatType(), 16)), 4 + y
+        )
+    total = floats([2.0**-10] * 4)  # Else rounding could take a flat area down a level.
+    for x in range(4):
+        total = add_weighted(total, _pick(builder, columns, columns, [*range(4 * x, 4 * x + 4)]), x)
+    levels = builder.fptosi(total, ir.VectorType(_I32, 4))
+    return _bytes(builder, levels)
+
+
+def _bytes(builder: Any, levels: Any) -> Any:
+    """A vector of int32, clamped to bytes."""
+    kind = levels.type
+    for relation, bound in ("<", kind([0] * kind.count)), (">", kind([255] * kind.count)):
+        levels = builder.select(builder.icmp_signed(relation, levels, bound), bound, levels)
+    return builder.trunc(levels, ir.VectorType(ir.IntType(8), kind.count))
 
 
 def _load(builder: Any, start: Any, count: int) -> Any:
@@ -131,6 +165,6 @@ def _pick(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
     return builder.shuffle_vector(first, second, ir.VectorType(_I32, len(lanes))(lanes))
 
 
-def _spread(builder: Any, value: Any) -> Any:
-    vector = builder.insert_element(ir.VectorType(value.type, STRIP)(None), value, _I32(0))
-    return _pick(builder, vector, vector, [0] * STRIP)
+def _spread(builder: Any, value: Any, lanes: int = STRIP) -> Any:
+    vector = builder.insert_element(ir.VectorType(value.type, lanes)(None), value, _I32(0))
+    return _pick(builder, vector, vector, [0] * lanes)

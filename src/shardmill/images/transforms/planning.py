@@ -21,11 +21,11 @@ from shardmill.images.transforms.translating import fast_start
 class Pipeline:
     """A pipeline in parts that run in this order: `host`, then `rowwise` or `device`."""
 
-    host: Callable[[np.ndarray, np.ndarray], np.ndarray]
+    host: Program
     """From each row's address and key to a new array. It runs in any thread, without the GIL."""
     row_bytes: int
     """The size of a row of what `host` gives."""
-    rowwise: Callable[[torch.Tensor, np.ndarray], Any] | None
+    rowwise: Rowwise | None
     """The slow steps, for a batch on the CPU and its keys. It borrows the global generators."""
     slow_steps: tuple[str, ...]
     device: Callable[[torch.Tensor], torch.Tensor] | None

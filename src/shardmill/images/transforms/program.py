@@ -63,16 +63,22 @@ class Program:
         self._constants = np.frombuffer(constants, np.uint8)
         self._image_bytes = _lines(largest + _SPILL)
         self._work_bytes = _LINE + 2 * self._image_bytes + scratch
-        self._shape, self._dtype = shape, dtype
+        self.shape, self.dtype = shape, dtype
+        """Of a row of the result."""
         self.row_bytes = prod(shape) * dtype.itemsize
 
-    def __call__(self, addresses: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    def __call__(
+        self, addresses: np.ndarray, keys: np.ndarray, out: np.ndarray | None = None
+    ) -> np.ndarray:
+        """`out` is contiguous memory for just these rows. Nothing is written past its end."""
         size = len(addresses) * self.row_bytes
-        out = allocate((size + _SPILL,), np.uint8)
+        out = (
+            allocate((size + _SPILL,), np.uint8) if out is None else out.reshape(-1).view(np.uint8)
+        )
         work = allocate((self._work_bytes,), np.uint8)
         sizes = self._stored_bytes, self._image_bytes, self.row_bytes
         _run(self._table, self._constants, addresses, keys, sizes, work, out)
-        return out[:size].view(self._dtype).reshape(len(addresses), *self._shape)
+        return out[:size].view(self.dtype).reshape(len(addresses), *self.shape)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Program, (self.entries, *self._stored)  # Another process has other addresses.
@@ -129,7 +135,7 @@ def _run(
         prefetch(addresses[min(row + _ROWS_AHEAD, len(addresses) - 1)], stored_bytes)
         source, final = addresses[row], np.int64(out.ctypes.data) + row * row_bytes
         # A step runs only once the next one is known, so that the last can write to `out`.
-        waiting, at = -1, 0
+        waiting, at, roomy = -1, 0, (row + 1) * row_bytes + _SPILL <= len(out)
         while at <= len(table):
             if at < len(table) and not table[at].code:
                 gate = table[at]
@@ -138,7 +144,8 @@ def _run(
             else:
                 if waiting >= 0:
                     step = table[waiting]
-                    target = images + image_bytes * (source == images) if at < len(table) else final
+                    spare = images + image_bytes * (source == images)
+                    target = final if roomy and at == len(table) else spare
                     places = source, target, base + step.settings, base + step.values
                     _call(step.code, places, derive(keys[row], step.number), scratch + step.scratch)
                     source = target

@@ -55,6 +55,8 @@ class Operation(NamedTuple):
     """Further numbers, such as one for each channel, which the kernel gets as float32."""
     scratch: int = 0
     """The bytes of working memory that the kernel needs."""
+    mask_fill: float = 0
+    """What a mask gets where the image gets its fill."""
 
 
 class Gate(NamedTuple):
@@ -113,8 +115,23 @@ def per_channel(numbers: Any, name: str, image: Form) -> list[float]:
     return [float(number) for number in numbers] * (image.channels // len(numbers))
 
 
+def mask_fill(numbers: Any) -> float:
+    """As in torchvision, a single number fills masks too. A colour does not."""
+    numbers = _fill_for(numbers, "Mask")
+    return float(np.ravel(numbers)[0]) if numbers is not None and np.size(numbers) == 1 else 0
+
+
+def _fill_for(numbers: Any, *kinds: str) -> Any:
+    """v2 takes a dict with a fill for each class of input."""
+    if not isinstance(numbers, dict):
+        return numbers
+    named = {getattr(kind, "__name__", kind): value for kind, value in numbers.items()}
+    return next((named[kind] for kind in (*kinds, "others") if kind in named), None)
+
+
 def fill(numbers: Any, image: Form) -> list[float]:
     """The value for each channel of pixels that come from no pixel of the image."""
+    numbers = _fill_for(numbers, "Tensor", "Image")
     values = per_channel(0 if numbers is None else numbers, "fill", image)
     if image.uint8 and not all(value.is_integer() and 0 <= value <= 255 for value in values):
         raise Unsupported  # torchvision rounds, cuts or wraps them, depending on the transform.

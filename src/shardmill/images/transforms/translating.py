@@ -10,6 +10,7 @@ import torch
 
 from shardmill.base.errors import ShardmillError
 from shardmill.images.transforms import colors, crops, erasing, resizing, scaling, warps
+from shardmill.images.transforms.effects import blurring, policies, timm_policies, tones
 from shardmill.images.transforms.naming import describe, flattened, known_name
 from shardmill.images.transforms.program import Numbered
 from shardmill.images.transforms.steps import (
@@ -23,24 +24,37 @@ from shardmill.images.transforms.steps import (
 )
 
 TRANSLATIONS: dict[str | None, Callable[[Any, Form], Entries]] = {
+    "AutoAugment": policies.auto_augment,
     "CenterCrop": crops.center_crop,
     "ColorJitter": colors.jitter,
     "ConvertImageDtype": scaling.to_dtype,
+    "GaussianBlur": blurring.gaussian_blur,
     "Grayscale": colors.grayscale,
     "Normalize": scaling.normalize,
     "Pad": crops.pad,
     "RGB": colors.rgb,
+    "RandAugment": policies.rand_augment,
+    "RandomAdjustSharpness": tones.sharpness,
     "RandomAffine": warps.affine,
+    "RandomAutocontrast": tones.autocontrast,
     "RandomCrop": crops.random_crop,
+    "RandomEqualize": tones.equalize,
     "RandomErasing": erasing.random_erasing,
     "RandomGrayscale": colors.random_grayscale,
     "RandomHorizontalFlip": crops.horizontal_flip,
+    "RandomInvert": tones.invert,
+    "RandomPosterize": tones.posterize,
     "RandomResizedCrop": resizing.resized_crop,
     "RandomRotation": warps.rotation,
+    "RandomSolarize": tones.solarize,
     "RandomVerticalFlip": crops.vertical_flip,
     "Resize": resizing.resize,
     "ToDtype": scaling.to_dtype,
     "ToTensor": scaling.to_tensor,
+    "TrivialAugmentWide": policies.trivial_augment,
+    "timm.AutoAugment": timm_policies.auto_augment,
+    "timm.RandAugment": timm_policies.rand_augment,
+    "timm.RandomErasing": erasing.timm_erasing,
     "timm.RandomResizedCropAndInterpolation": resizing.resized_crop,
 }
 ODD_PARAMETERS = Unsupported, ArithmeticError, IndexError, TypeError, ValueError

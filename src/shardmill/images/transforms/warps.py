@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shardmill.base.jit import inline, part
-from shardmill.images.transforms.draws import between
+from shardmill.images.transforms.draws import below, between
 from shardmill.images.transforms.machine import ahead, fma, viewed
 from shardmill.images.transforms.steps import (
     LARGEST,
@@ -22,6 +22,7 @@ from shardmill.images.transforms.steps import (
     Unworkable,
     fill,
     interpolation,
+    mask_fill,
 )
 
 _HALF = np.float32(0.5)
@@ -49,12 +50,17 @@ class Warp(NamedTuple):
     most_shear_x: float = 0
     least_shear_y: float = 0
     most_shear_y: float = 0
+    fades: int = 0
+    """Whether a bilinear edge fades to the fill, after it has faded to zero."""
+    choices: int = 0
+    draw: int = 0
+    """If there are choices, this draw picks a row of the table after the fills in the values."""
 
 
 def rotation(transform: Any, image: Form) -> Entries:
     if transform.expand:
         raise Unsupported
-    return _steps(transform, image, -1, *transform.degrees)
+    return [_step(transform, image, transform.center, -1, *transform.degrees)]
 
 
 def affine(transform: Any, image: Form) -> Entries:
@@ -65,19 +71,29 @@ def affine(transform: Any, image: Form) -> Entries:
     shear = [*(transform.shear or ()), 0, 0, 0, 0][:4]
     moves = across * image.width, down * image.height
     ranges = *transform.degrees, *moves, *scales, *shear
-    return _steps(transform, image, 1, *ranges)
+    return [_step(transform, image, transform.center, 1, *ranges)]
 
 
-def _steps(transform: Any, image: Form, *ranges: float) -> Entries:
-    kernel = {"nearest": _nearest, "bilinear": _bilinear}.get(interpolation(transform))
+def from_table(transform: Any, image: Form, center: Any, table: np.ndarray, draw: int) -> Operation:
+    """A warp by one of a table's rows, each of which is like a result of `draw_warp`."""
+    step = _step(transform, image, center, 1, 0, 0)
+    warp = step.settings._replace(choices=len(table), draw=draw)
+    # torchvision takes no masks here, so a plain number was meant for the image alone.
+    of_masks = step.mask_fill if isinstance(transform.fill, dict) else 0
+    return step._replace(settings=warp, values=[*step.values, *table.ravel()], mask_fill=of_masks)
+
+
+def _step(transform: Any, image: Form, center: Any, *ranges: float) -> Operation:
+    kernel = {"nearest": warp_nearest, "bilinear": _bilinear}.get(interpolation(transform))
     area = (image.height + 4) * (image.width + 4)
     too_large = area >= LARGEST or max(image[1:3]) >= 1 << 24  # For int32 and for float32.
-    if kernel is None or too_large or (kernel is _bilinear and transform.fill is None):
+    if kernel is None or too_large:
         raise Unsupported
     middle = image.width / 2, image.height / 2
-    x, y = middle if transform.center is None else transform.center
+    x, y = middle if center is None else center
     warp = Warp(*image, x - middle[0], y - middle[1], *ranges)
-    return [Operation(kernel, warp, image, image, fill(transform.fill, image), 64 + 28 * area)]
+    warp, fills = warp._replace(fades=transform.fill is not None), fill(transform.fill, image)
+    return Operation(kernel, warp, image, image, fills, 64 + 28 * area, mask_fill(transform.fill))
 
 
 @inline
@@ -94,9 +110,15 @@ def draw_warp(warp: Warp, key: np.uint64) -> tuple[float, ...]:
 
 
 @part
-def _matrix(warp: Warp, key: np.uint64) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+def draw_matrix(
+    warp: Warp, values: Pointer, key: np.uint64
+) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
     """From a pixel counted from the output's middle to the source, which spans -1 to 1."""
     angle, move_x, move_y, scale, shear_x, shear_y = draw_warp(warp, key)
+    if warp.choices:
+        at = warp.channels + 6 * below(key, warp.draw, warp.choices)
+        angle, move_x, move_y = values[at], values[at + 1], values[at + 2]
+        scale, shear_x, shear_y = values[at + 3], values[at + 4], values[at + 5]
     angle, shear_y = math.radians(warp.turn * angle), math.radians(shear_y)
     slant = math.tan(math.radians(shear_x))
     a = math.cos(angle - shear_y) / math.cos(shear_y)
@@ -137,13 +159,13 @@ def _pixels(warp: Warp, scratch: Pointer) -> tuple[Pointer, Pointer]:
     return xs, ys
 
 
-def _nearest(
+def warp_nearest(
     source: Pointer, target: Pointer, settings: Pointer, fills: Pointer, key: Any, scratch: Pointer
 ) -> None:
     warp = settings[0]
     channels, height, width = warp[:3]
     area = height * width
-    across, down = _matrix(warp, key)
+    across, down = draw_matrix(warp, fills, key)
     xs, ys = _pixels(warp, scratch)
     places = viewed(ahead(ys, area), np.int32)
     for at in range(area):
@@ -166,7 +188,7 @@ def _bilinear(
     warp = settings[0]
     channels, height, width = warp[:3]
     area, stride = height * width, width + 4
-    across, down = _matrix(warp, key)
+    across, down = draw_matrix(warp, fills, key)
     xs, ys = _pixels(warp, scratch)
     rights, lows, covers = ahead(ys, area), ahead(ys, 2 * area), ahead(ys, 3 * area)
     places, framed = viewed(ahead(ys, 4 * area), np.int32), ahead(ys, 5 * area)
@@ -174,7 +196,7 @@ def _bilinear(
         x, y = _place(across, xs[at], ys[at], width), _place(down, xs[at], ys[at], height)
         rights[at], lows[at] = x - np.floor(x), y - np.floor(y)
         places[at] = (np.int32(np.floor(y)) + 2) * stride + np.int32(np.floor(x)) + 2
-        covers[at] = _cover(x, width) * _cover(y, height)
+        covers[at] = _cover(x, width) * _cover(y, height) if warp.fades else _ONE
     for at in range((height + 4) * stride):
         framed[at] = 0
     for channel in range(channels):

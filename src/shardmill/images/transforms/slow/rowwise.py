@@ -19,6 +19,9 @@ _TAKE_PICTURES = {"ToTensor", "PILToTensor"}
 _HOLD_OTHERS = {"Lambda", "RandomApply", "RandomChoice", "RandomOrder"}
 _PIXELWISE = {"ConvertImageDtype", "Normalize", "ToDtype", "ToImage", "ToPureTensor", "ToTensor"}
 
+Images = torch.Tensor | list[torch.Tensor]
+"""A batch, which is a list if its images differ in size."""
+
 
 class Rowwise:
     """Called with a batch and its rows' keys, gives the stacked results of the steps.
@@ -46,8 +49,8 @@ class Rowwise:
         self._seeds_all = False
         """Seeding NumPy and `random` can cost more than the steps, so it waits for their use."""
 
-    def __call__(self, images: torch.Tensor, keys: np.ndarray) -> Any:
-        if not self._tail:
+    def __call__(self, images: Images, keys: np.ndarray) -> Any:
+        if not self._tail and isinstance(images, torch.Tensor):
             return plain(self._finished(images))
         with TURN:
             rows = self._rows(images, keys.tolist())
@@ -57,10 +60,11 @@ class Rowwise:
             return plain(self._finished(torch.stack(rows)))
         return stacked([self._finished(row) for row in rows])
 
-    def _rows(self, images: torch.Tensor, keys: list[int]) -> list[Any]:
+    def _rows(self, images: Images, keys: list[int]) -> list[Any]:
         torch_state, others = torch.get_rng_state(), _other_states() if self._foreign else None
         try:
-            copies = images.clone().unbind()  # A step may change its image, and be tried again.
+            # A step may change its image, and be tried again.
+            copies = tree_map_only(torch.Tensor, torch.clone, images)
             rows = [self._row(copies[row], key, images, row) for row, key in enumerate(keys)]
             if not others or self._seeds_all or _same_states(others, _other_states()):
                 return rows
@@ -72,7 +76,7 @@ class Rowwise:
         self._seeds_all = True
         return self._rows(images, keys)
 
-    def _row(self, value: Any, key: int, images: torch.Tensor, row: int) -> Any:
+    def _row(self, value: Any, key: int, images: Images, row: int) -> Any:
         errors: dict[int, Exception] = {}
         while True:  # A second try starts again from the seed, so that it has the same draws.
             torch.default_generator.manual_seed(key)
