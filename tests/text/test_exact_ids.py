@@ -2,15 +2,12 @@
 
 import gzip
 import json
-import random
-from itertools import pairwise
 
-import pyarrow as pa
 import pytest
 import tokenizers
 from tokenizers import models, normalizers, pre_tokenizers
 
-from shardmill.text import shortcut
+from odd_text import awkward
 from support import real_data
 
 MODELS = [
@@ -19,29 +16,11 @@ MODELS = [
     "google-bert/bert-base-multilingual-cased",
     "FacebookAI/roberta-base",
     "openai-community/gpt2",
+    "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "answerdotai/ModernBERT-base",
     "google-t5/t5-small",
     "FacebookAI/xlm-roberta-base",
 ]
-AWKWARD = [
-    *" " * 24,
-    *"\t\n\r\x00\x1c\x7f\x85\xa0\xad\u1680\u180e\u2003\u2028\u3000\u200b\u200c\u200d\ufeff\ufffd",
-    *"\u0301\u0308\u0345\u093f\u0e33\u0600\u0d4e\ufe0f\uff9e\u20e3\U000e0020\U0001f3fd\U000110bd",
-    *"aAzé¨´İıßΣςǅﬁ①½ｶ中文한\u1112\u1161\u11abक्षม้عربי😀🇩🇪▁Ġ#'\".,-!?019_;:()",
-    *["the", "Don't", "'s", "'ll", "ΟΔΟΣ", "unbelievable", "x" * 120, "\r\n", "12345", "##ing"],
-    *["[SEP]", "[MASK]", "[UNK]", "<s>", "</s>", "<mask>", "<unk>", "<pad>", "<|endoftext|>"],
-    "<extra_id_0>",
-]
-
-
-def awkward(count, seed):
-    draw = random.Random(seed)
-
-    def part():
-        if draw.random() < 0.9:
-            return draw.choice(AWKWARD)
-        return chr(draw.choice([draw.randrange(0xD800), draw.randrange(0xE000, 0x20000)]))
-
-    return ["".join(part() for _ in range(draw.randrange(25))) for _ in range(count)]
 
 
 def write_texts(put, **columns):
@@ -122,31 +101,13 @@ def pipeline(normalizer=None, splitter=None, added=(), texts=("a b a b  ab a b",
         {"splitter": pre_tokenizers.Whitespace(), "added": ["a b"]},
     ],
 )
-def test_no_shortcut_where_a_step_reaches_across_words(options, put, build, rows):
+def test_texts_stay_whole_where_a_step_reaches_across_words(options, put, build, rows):
     from transformers import PreTrainedTokenizerFast
 
     backend, texts = pipeline(**options), ["a b a b", "b a b", "ab  a b"]
     words = [word.ids for word in backend.encode_batch(["a", " b", " a", " b"])]
     assert sum(words, []) != backend.encode(texts[0]).ids  # noqa: RUF017
-    assert not shortcut.is_exact(backend)
 
-    folder = write_texts(put, text=texts)
-    PreTrainedTokenizerFast(tokenizer_object=backend).save_pretrained(folder / ".model")
-    data = build(folder, "table", folder / ".model", text="text")
-    assert rows(data["train"]) == [row.ids for row in backend.encode_batch(texts)]
-
-
-@pytest.mark.parametrize("pattern", [None, *sorted(shortcut._PATTERNS)], ids=lambda x: len(x or ""))
-def test_the_shortcut_in_newer_byte_level_tokenizers(pattern, put, build, rows):
-    from transformers import PreTrainedTokenizerFast
-
-    splitter = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=not pattern)
-    if pattern:
-        first = pre_tokenizers.Split(tokenizers.Regex(pattern), "isolated")
-        splitter = pre_tokenizers.Sequence([first, splitter])
-    texts = awkward(1500, 8)
-    backend = pipeline(normalizers.NFC(), splitter, ["  ", "\r\n", "<s>"], texts)
-    assert shortcut.is_exact(backend)
     folder = write_texts(put, text=texts)
     PreTrainedTokenizerFast(tokenizer_object=backend).save_pretrained(folder / ".model")
     data = build(folder, "table", folder / ".model", text="text")
@@ -176,19 +137,3 @@ def test_a_tokenizer_written_in_python(put, build, rows):
     tokenizer.save_pretrained(folder / ".model")
     data = build(folder, "table", folder / ".model", text=["a", "b"], max_length=30)
     check(data, rows, tokenizer(a, b, truncation=True, max_length=30))
-
-
-def test_chunks_join_up_to_their_texts():
-    texts = awkward(3000, 5)
-    found, firsts = shortcut.chunks(pa.array(["x y", *texts])[1:])
-    parts = found.to_pylist()
-    assert ["".join(parts[a:b]) for a, b in pairwise(firsts)] == texts
-    assert len(parts) > len(texts)
-
-
-def test_forgetting_words_changes_no_id(monkeypatch, small_bert, put, build, rows):
-    folder = write_texts(put, text=awkward(500, 6))
-    whole = rows(build(folder, "table", small_bert, text="text")["train"])
-    monkeypatch.setattr("shardmill.text.memory.MOST_REMEMBERED", 5)
-    monkeypatch.setattr("shardmill.ingest.batch_steps.TASK_BYTES", 500)
-    assert rows(build(folder, "table", small_bert, text="text")["train"]) == whole

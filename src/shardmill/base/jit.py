@@ -52,11 +52,17 @@ def _source(value: Any) -> Any:
     return value.py_func if extending.is_jitted(value) else None
 
 
-def kernel(function: Any) -> Any:
+def kernel(function: Any, **options: Any) -> Any:
     """Compile a function once per machine; it runs without the GIL and checks no bounds."""
-    compiled: Any = njit(nogil=True, error_model="numpy")(function)
+    compiled: Any = njit(nogil=True, error_model="numpy", **options)(function)
     compiled._cache = _Cache(function)
     return compiled
+
+
+def lean_kernel(function: Any) -> Any:
+    """A kernel that makes no array, nor do its parts. It is spared the counting of references,
+    which takes most of the time of small functions that are given arrays."""
+    return kernel(function, _nrt=False)
 
 
 def callback(function: Any, *arguments: Any) -> Any:
@@ -93,6 +99,18 @@ def emit_call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
 def pointer(builder: Any, address: Any) -> Any:
     """An integer address as a pointer to bytes."""
     return builder.inttoptr(address, BYTES)
+
+
+@instruction(lambda address: types.int64(types.int64))
+def load_word(builder: Any, address: Any) -> Any:
+    """The 8 bytes at any address, as an integer."""
+    return builder.load(builder.inttoptr(address, ir.IntType(64).as_pointer()), align=1)
+
+
+@instruction(lambda word: types.int64(types.int64))
+def trailing_zeros(builder: Any, word: Any) -> Any:
+    """The bits below the lowest that is set: 64 for 0."""
+    return builder.cttz(word, ir.IntType(1)(0))
 
 
 @instruction(lambda *_: types.void(types.int64, types.int64, types.int64))

@@ -21,14 +21,14 @@ from shardmill.ingest.arrow import from_arrow
 from shardmill.ingest.executor import thread_map
 from shardmill.store.checksums import describe_file
 from shardmill.store.columns import Ragged
-from shardmill.text import shortcut
-from shardmill.text.memory import MOST_REMEMBERED, Memory
 from shardmill.text.options import Fitted
+from shardmill.text.pieces.encoder import encoder, whole_texts
 from shardmill.text.spans import take
 from shardmill.text.template import Template
-from shardmill.text.tokenizer import Tokenizer, backend_encoder
+from shardmill.text.tokenizer import Tokenizer
 
 PAD, UNKNOWN, SEPARATOR = "<pad>", "<unk>", "<sep>"
+_MOST_UNITS = 200_000
 
 
 @dataclass(frozen=True)
@@ -57,10 +57,10 @@ class Splitter:
         return backend
 
     def count_units(self, texts: pa.Array) -> dict[str, int]:
-        """How often each chunk or character occurs. No token crosses one."""
+        """How often each run between spaces, or each character, occurs. No token crosses one."""
         if self.characters:
             return _count_characters(_code_points(texts).values)
-        units, counts = shortcut.chunks(texts)[0].value_counts().flatten()
+        units, counts = pc.ascii_split_whitespace(texts).flatten().value_counts().flatten()
         return dict(zip(units.to_pylist(), counts.to_pylist(), strict=True))
 
     def count(self, columns: Iterable[pa.Array]) -> Counter[str]:
@@ -77,7 +77,7 @@ class Splitter:
 
         for counted in thread_map(self.count_units, columns):
             units.update(counted)
-            if len(units) > MOST_REMEMBERED:
+            if len(units) > _MOST_UNITS:
                 settle()
         settle()
         return tokens
@@ -119,14 +119,10 @@ def fit(
 @lru_cache(maxsize=2)
 def _open(splitter: Splitter, joins: bool, file: Path, version: object) -> Tokenizer:
     backend: Any = tokenizers.Tokenizer.from_file(str(file))
-    size, memory = backend.get_vocab_size(), Memory(backend_encoder(backend))
+    size = backend.get_vocab_size()
     separator = backend.token_to_id(SEPARATOR) if joins else None
-
-    def texts(texts: pa.Array) -> Ragged:
-        if splitter.characters:
-            return _spelled(_code_points(texts), memory, np.min_scalar_type(size - 1))
-        return memory.texts(*shortcut.chunks(texts), np.min_scalar_type(size - 1))
-
+    dtype = np.min_scalar_type(size - 1)
+    texts = partial(_spelled, backend, dtype) if splitter.characters else encoder(backend, dtype)
     return Tokenizer(
         texts=texts,
         words=texts,
@@ -155,10 +151,11 @@ def _count_characters(codes: np.ndarray) -> dict[str, int]:
     return {chr(code): int(counts[code]) for code in np.flatnonzero(counts)}
 
 
-def _spelled(codes: Ragged, memory: Memory, dtype: np.dtype) -> Ragged:
+def _spelled(backend: Any, dtype: np.dtype, texts: pa.Array) -> Ragged:
     """The ids of texts, from those of their distinct characters."""
+    codes = _code_points(texts)
     distinct = list(_count_characters(codes.values))
-    ids, points = memory.words(pa.array(distinct, pa.string()), dtype), list(map(ord, distinct))
+    ids, points = whole_texts(backend, distinct, dtype), list(map(ord, distinct))
     single = (ids.lengths == 1).all()  # In lower case, İ is two characters.
     table = np.zeros(max(points, default=0) + 1, dtype if single else np.int32)
     table[points] = ids.values if single else np.arange(len(points))

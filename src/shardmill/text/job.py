@@ -74,6 +74,7 @@ class Job:
             self.passes.change(partial(_as_text, self.columns[0]))
         source.assets[TOKENIZER] = self.scratch / TOKENIZER
         source.attributes |= {"vocab_size": tokenizer.size, "pad_id": tokenizer.pad}
+        source.attributes |= {"bos_id": tokenizer.bos, "eos_id": tokenizer.eos}
 
         ids = {name: traits for name, traits in step.traits.items() if traits.mask}
         if options.streams:

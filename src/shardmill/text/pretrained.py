@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from tokenizers.pre_tokenizers import ByteLevel
 
 from shardmill.base.errors import ShardmillError
 from shardmill.store.checksums import describe_file
 from shardmill.store.columns import Ragged
-from shardmill.text import shortcut
-from shardmill.text.memory import Memory
+from shardmill.text.pieces.encoder import encoder, ragged_ids
 from shardmill.text.template import Template
-from shardmill.text.tokenizer import Tokenizer, backend_encoder, ragged_ids
+from shardmill.text.tokenizer import Tokenizer
 
 
 def load(kind: str, name: str | Path, revision: str | None, **options: Any) -> Any:
@@ -94,34 +94,25 @@ def _wrap(loaded: Any, reopen: tuple[Any, ...]) -> Tokenizer:
             loaded.truncation_side = "right" if side == "end" else "left"
             return loaded(*texts, verbose=False, **options)
 
-    if plain:
-        encode = backend_encoder(loaded.backend_tokenizer)
-    else:
-
-        def encode(texts: list[str]) -> Any:
-            return call(texts, add_special_tokens=False)["input_ids"]
-
     @cache
     def tokens() -> list[str]:
         spellings = {number: token for token, number in sorted(loaded.get_vocab().items())}
         return [spellings.get(number, "") for number in range(size)]
 
-    def texts(texts: pa.Array) -> Ragged:
-        if cut:
-            return chunks.texts(*cut(texts), dtype)
-        return ragged_ids(encode(texts.fill_null("").to_pylist()), dtype)
+    def by_own_code(texts: pa.Array) -> Ragged:
+        strings = texts.fill_null("").to_pylist()
+        rows = call(strings, add_special_tokens=False)["input_ids"] if strings else []
+        return ragged_ids(rows, dtype)
+
+    def after_spaces(words: pa.Array) -> Ragged:
+        return texts(pc.utf8_replace_slice(words, 0, 0, " "))
 
     size = max(len(loaded), max(loaded.get_vocab().values()) + 1)
-    dtype, prefix = np.min_scalar_type(size - 1), "" if spaced == bare or not plain else " "
-    cut = None
-    if plain and shortcut.is_exact(loaded.backend_tokenizer):
-        cut = shortcut.cutter(loaded.backend_tokenizer)
-        encode = shortcut.with_whole_words(loaded.backend_tokenizer, encode)
-    chunks = Memory(encode)
-    words = Memory(lambda words: encode([prefix + word for word in words]))
+    dtype = np.min_scalar_type(size - 1)
+    texts = encoder(loaded.backend_tokenizer, dtype) if plain else by_own_code
     return Tokenizer(
         texts=texts,
-        words=partial(words.words, dtype=dtype),
+        words=texts if spaced == bare or not plain else after_spaces,
         template=cache(partial(Template.learn, loaded)),
         tokens=tokens,
         size=size,
@@ -129,6 +120,8 @@ def _wrap(loaded: Any, reopen: tuple[Any, ...]) -> Tokenizer:
         unknown=loaded.unk_token_id,
         start=_first(loaded.cls_token_id, loaded.bos_token_id),
         separator=_first(loaded.sep_token_id, loaded.eos_token_id),
+        bos=loaded.bos_token_id,
+        eos=loaded.eos_token_id,
         token_types="token_type_ids" in loaded.model_input_names,
         truncate="end" if loaded.truncation_side == "right" else "start",
         limit=loaded.model_max_length if loaded.model_max_length < 2**31 else None,

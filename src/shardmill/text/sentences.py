@@ -11,10 +11,10 @@ from shardmill.ingest.batch_steps import extended
 from shardmill.readers.text import token_columns
 from shardmill.store.columns import Ragged, Traits
 from shardmill.text import steps
+from shardmill.text.pieces.encoder import ragged_ids
 from shardmill.text.spans import shorten
 from shardmill.text.steps import INPUT_IDS, TOKEN_TYPES
 from shardmill.text.template import Template, share
-from shardmill.text.tokenizer import ragged_ids
 
 TEXT_LENGTHS = "text_lengths"
 """The tokens that each text has in a joined row, which lets the row be taken apart."""

@@ -1,9 +1,12 @@
 """Cut and join ragged rows without a loop over them."""
 
+import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
+from shardmill.base.jit import copy_bytes, kernel
 from shardmill.store.columns import Ragged
 
 
@@ -17,7 +20,9 @@ def positions(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
 
 def spans(values: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> Ragged:
     """A row for each span of `values`."""
-    return Ragged.from_lengths(values[positions(starts, lengths)], lengths)
+    rows = Ragged.from_lengths(np.empty((lengths.sum(), *values.shape[1:]), values.dtype), lengths)
+    _copy(rows.values, rows.offsets[:-1], values, starts, lengths)
+    return rows
 
 
 def take(rows: Ragged, chosen: np.ndarray) -> Ragged:
@@ -40,8 +45,27 @@ def side_by_side(parts: Sequence[Ragged | int], rows: int, dtype: np.dtype) -> R
     starts = joined.offsets[:-1].copy()
     for part, length in zip(parts, lengths, strict=True):
         if isinstance(part, Ragged):
-            joined.values[positions(starts, part.lengths)] = part.values
+            _copy(joined.values, starts, part.values, part.offsets[:-1], part.lengths)
         else:
             joined.values[starts] = part
         starts += length
     return joined
+
+
+def _copy(
+    target: np.ndarray, places: np.ndarray, values: np.ndarray, starts: Any, lengths: np.ndarray
+) -> None:
+    """Copy each span of `values` to its place in `target`."""
+    values = np.ascontiguousarray(values, target.dtype)
+    plan = np.array([places, starts, lengths], np.int64)
+    plan = plan[:, plan[2] != 0] if not plan[2].all() else plan
+    if plan.size and (plan.min() < 0 or (plan[1] + plan[2]).max() > len(values)):
+        raise IndexError("A span lies outside its values.")
+    plan = np.ascontiguousarray(plan * (target.itemsize * math.prod(target.shape[1:])))
+    _copy_spans(target.ctypes.data, values.ctypes.data, plan)
+
+
+@kernel
+def _copy_spans(target: int, source: int, plan: np.ndarray) -> None:
+    for span in range(plan.shape[1]):
+        copy_bytes(target + plan[0, span], source + plan[1, span], plan[2, span])

@@ -1,8 +1,7 @@
 """One face for pretrained, word and character tokenizers."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +33,9 @@ class Tokenizer:
     start: int | None = None
     """The token that opens a row, as `[CLS]`."""
     separator: int | None = None
+    bos: int | None = None
+    eos: int | None = None
+    """The tokens that begin and end a document, if the tokenizer names them."""
     token_types: bool = False
     """Whether the model takes `token_type_ids`."""
     truncate: str = "end"
@@ -56,22 +58,3 @@ class Tokenizer:
     @property
     def dtype(self) -> np.dtype:
         return np.min_scalar_type(self.size - 1)
-
-
-def ragged_ids(rows: Iterable[list[int]], dtype: np.dtype) -> Ragged:
-    rows = list(rows)
-    lengths = np.fromiter(map(len, rows), np.int64, len(rows))
-    return Ragged.from_lengths(np.fromiter(chain.from_iterable(rows), dtype), lengths)
-
-
-def backend_encoder(backend: Any) -> Callable[[list[str]], Iterable[list[int]]]:
-    """A `tokenizers.Tokenizer` as a function from texts to their ids."""
-
-    def encode(texts: list[str]) -> Iterable[list[int]]:
-        step = 8192  # An `Encoding` takes about 100 bytes a token.
-        for start in range(0, len(texts), step):
-            part = texts[start : start + step]
-            for encoding in backend.encode_batch_fast(part, add_special_tokens=False):
-                yield encoding.ids
-
-    return encode

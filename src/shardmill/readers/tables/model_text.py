@@ -1,0 +1,131 @@
+"""Cells that a tokenizer takes in the place of plain text: chats, and ids that were made elsewhere.
+
+A chat becomes the JSON text of its messages, spelt as transformers' templates want them.
+"""
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.base.errors import ShardmillError
+from shardmill.ingest.arrow import is_ragged, is_text, to_arrow
+from shardmill.readers.tables.cells import Cells, Column, as_text, folded, matches
+
+USER, ASSISTANT = "user", "assistant"
+_ROLES = {
+    **dict.fromkeys([USER, "human", "prompter"], USER),
+    **dict.fromkeys([ASSISTANT, "gpt", "chatgpt", "bot", "model", "bing", "bard"], ASSISTANT),
+    **{role: role for role in ("system", "developer", "tool", "function", "ipython")},
+}
+_NUMBERS = r"\[[\d\s,.-]*\]"
+
+Message = dict[str, Any]
+
+
+def chat_names(head: Cells, columns: Sequence[Column]) -> list[str]:
+    """The columns that end a chat: one, or the two of a preference pair. One before is a prompt."""
+    names = [head.name(column) for column in columns]
+    if len(names) == 2:
+        first = _messages(head, names[0], 0, head[names[0]][0].as_py(), USER)
+        if first and first[-1]["role"] == ASSISTANT:
+            return names
+        if folded(names[1]) == "rejected":
+            raise ShardmillError(
+                f"{head.place(0)} has no chat that ends with the assistant in {names[0]!r}. Give "
+                f"it lists of messages, or name a prompt too: `chat: [PROMPT, {', '.join(names)}]`."
+            )
+    return names[1:] or names
+
+
+def chats(cells: Cells, columns: Sequence[Column], names: Sequence[str]) -> dict[str, pa.Array]:
+    """The whole chats under each of `chat_names`, with the prompt before them if there is one."""
+
+    def read(column: Column, role: str | None) -> list[list[Message]]:
+        values = enumerate(cells[column].to_pylist())
+        return [_messages(cells, cells.name(column), row, value, role) for row, value in values]
+
+    prompted = len(columns) > len(names)
+    prompts = read(columns[0], USER) if prompted else [[]] * len(cells)
+    made = {}
+    for name, column in zip(names, columns[prompted:], strict=True):
+        rows = map(_joined, prompts, read(column, ASSISTANT if prompted else None))
+        made[name] = to_arrow([json.dumps(row, ensure_ascii=False, default=str) for row in rows])
+    return made
+
+
+def _joined(prompt: list[Message], rest: list[Message]) -> list[Message]:
+    if rest and rest[0]["role"] != ASSISTANT and rest[-1]["role"] == ASSISTANT:
+        said = [message.get("content") for message in rest]
+        if all(message.get("content") in said for message in prompt):
+            return rest  # Many sets repeat the prompt in the answer's column.
+    return [m | {"weight": 0} if m["role"] == ASSISTANT else m for m in prompt] + rest
+
+
+def _messages(cells: Cells, name: str, row: int, value: Any, role: str | None) -> list[Message]:
+    """A cell's messages. Plain text is one message of `role`, where there is one."""
+
+    def refusal(fault: str) -> ShardmillError:
+        return ShardmillError(f"{cells.place(row)} has {fault}")
+
+    if isinstance(value, str) and value.lstrip().startswith("["):
+        with suppress(ValueError, RecursionError):  # A CSV file holds a list as JSON.
+            parsed = json.loads(value)
+            if parsed and all(isinstance(m, dict) and {"role", "from"} & set(m) for m in parsed):
+                json.dumps(parsed, ensure_ascii=False).encode()  # Half a surrogate pair is no text.
+                value = parsed
+    if role and isinstance(value, str | int | float):
+        return [{"role": role, "content": str(value)}]
+    if not isinstance(value, list) or not all(isinstance(message, dict) for message in value):
+        raise refusal(
+            f'no messages in {name!r}. Give it a list such as [{{"role": "user", "content": '
+            '"Hi"}, …], or name two columns of text: `chat: [PROMPT, COMPLETION]`.'
+        )
+    messages = []
+    for given in map(_present, value):
+        speaker = given.pop("role", None) or given.pop("from", None)
+        if (known := _ROLES.get(str(speaker).strip().lower())) is None:
+            raise refusal(
+                f"a message with the role {speaker!r} in {name!r}. Give it the `role` system, "
+                "user, assistant or tool."
+            )
+        content = given.pop("content") if "content" in given else given.pop("value", None)
+        if isinstance(content, list):
+            with suppress(KeyError, TypeError):
+                content = "".join(part["text"] for part in content)
+        if not isinstance(content, str) and not (content is None and given.get("tool_calls")):
+            raise refusal(f"a message with no text in {name!r}. Give it text as its `content`.")
+        messages.append({"role": known, "content": content or "", **dict(sorted(given.items()))})
+    return messages
+
+
+def _present(value: Any) -> Any:
+    """Arrow gives each object the keys of all the others, as nulls."""
+    if isinstance(value, dict):
+        return {key: _present(item) for key, item in value.items() if item is not None}
+    return list(map(_present, value)) if isinstance(value, list) else value
+
+
+def holds_ids(head: Cells, column: Column) -> bool:
+    """Whether a column has lists of numbers, as such or as a CSV file spells them."""
+    top = as_text(head[column][:200]).drop_null()
+    return bool(matches(top, _NUMBERS).all() and matches(top, r"(?s).*\d.*").any())
+
+
+def ids(cells: Cells, column: Column) -> pa.Array:
+    """A column that `holds_ids`, as lists of int64."""
+    array = cells[column]
+    fault = (
+        f"has no list of whole numbers in {cells.name(column)!r}. Give it one, or remove the row."
+    )
+    typed = is_ragged(array.type) and pa.types.is_integer(array.type.value_type)
+    if typed and not array.null_count and not array.flatten().null_count:
+        return array.cast(pa.list_(pa.int64()))
+    array = array if is_text(array.type) else as_text(array)
+    whole = r"\[\s*(?:-?\d{1,18}(?:[\s,]+-?\d{1,18})*)?\s*\]"
+    cells.refuse(~matches(array.fill_null(""), whole), fault)
+    rows = [text.strip("[]").replace(",", " ").split() for text in array.to_pylist()]
+    return pa.array([np.array(row, np.int64) for row in rows], pa.list_(pa.int64()))
