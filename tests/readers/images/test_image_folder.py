@@ -14,7 +14,7 @@ from torchvision.datasets import ImageFolder
 from layouts import encoded, noise
 from shardmill import ShardmillError
 from shardmill.images.pictures import read_pixels
-from shardmill.readers.images.decoding import Decoder, Decoding
+from shardmill.readers.images.decoding import Decoder, Decoding, Picture
 from stored import build, put, same
 
 PIXELS = noise(12, 20, 3)
@@ -29,7 +29,8 @@ def folder_of(root, *names):
 
 def decoded(data, **options):
     """`[height, width, channel]`."""
-    images, _ = Decoder.like(Decoding(**options), "x", data).decode([("x", data)], 1)
+    pictures = [Picture("x", data)]
+    images = Decoder.like(Decoding(**options), pictures).columns(pictures, Counter())["image"]
     return images[0].transpose(1, 2, 0)
 
 
@@ -125,12 +126,12 @@ def test_the_loss_of_a_scan_s_low_bits_is_counted(tmp_path):
     assert counts == {"images cut from 16 bits to 8": 1}
 
 
-def test_mixed_sizes_need_a_size(tmp_path):
+def test_pixels_of_mixed_sizes_need_a_size(tmp_path):
     put(folder_of(tmp_path / "in", "a/1.png") / "b/2.png", encoded(PIXELS))
     with pytest.raises(
         ShardmillError, match=r"b/2.png is 12 pixels high.*a/1.png is 4 by 4. Set `s"
     ):
-        build(tmp_path / "in", "image-folder")
+        build(tmp_path / "in", "image-folder", store="pixels")
     assert build(tmp_path / "in", "image-folder", size=[5, 6])("image").shape == (2, 3, 5, 6)
 
 

@@ -1,129 +1,241 @@
-"""Encoded pictures as rows of one shape."""
+"""Pictures as stored rows: pixels of one shape, or encoded files of any size."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import islice
 from math import prod
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 import xxhash
-from PIL import UnidentifiedImageError
 from pydantic import Field
 
 from shardmill.base.errors import ShardmillError
-from shardmill.images.pictures import FORMATS, Size, jpeg_content, read_pixels
-from shardmill.ingest.executor import Item, thread_map
-from shardmill.ingest.source import INPUT_KEY
+from shardmill.images.pictures import Size, jpeg_content, named, read_pixels, upright_size
+from shardmill.ingest.executor import thread_map
+from shardmill.ingest.source import IMAGE, INPUT_KEY, Source
+from shardmill.ingest.units import Batches, Facts, FileUnit
+from shardmill.readers.images.placement import Fit, Placement
+from shardmill.store.columns import Traits
 
-_JOB_BYTES = 4 << 20
+if TYPE_CHECKING:  # It imports numba, which is slow to load and often not needed.
+    from shardmill.images.encoded import Encoding, Stored
+
+_SAMPLE = 32
+"""How many pictures are compared before the build. Other sizes further on cost a second pass."""
+_JOBS = 32
+_MIXED = "mixed sizes"
 
 Side = Annotated[int, Field(gt=0, le=8192)]
-Shape = tuple[int, int, int]
-
-Decoded = tuple[np.ndarray, tuple[Counter[str], list[int]]]
-"""Pixels as uint8, counts of what was lost, and the pictures' keys if they were asked for."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Decoding:
-    """How pictures become rows of one shape."""
+    """How pictures are stored."""
 
+    store: Literal["pixels", "original", "jpeg"] | None = None
+    """`pixels` of one size, each file's `original` bytes, or a new `jpeg`. By default `pixels`,
+    unless there is no `size` and the images differ in theirs: then `original`."""
     size: Side | tuple[Side, Side] | None = None
-    """The side of a square, or `[height, width]`. Without it, all images must have one size."""
-    fit: Literal["crop", "pad", "stretch"] = "crop"
+    """For `pixels`: the side of a square, or `[height, width]`."""
+    fit: Fit = "crop"
     """For an image of other proportions: keep its middle, add borders, or distort it."""
+    max_side: Side | None = None
+    """For `jpeg`: larger images are scaled down to this longer side, in proportion."""
+    quality: Annotated[int, Field(ge=1, le=100)] | None = None
+    """For `jpeg`; 90 by default."""
     mode: Literal["rgb", "grey"] = "rgb"
     """Three channels or one, whatever the files have."""
     background: Annotated[int, Field(ge=0, le=255)] = 255
     """The grey that shows through transparent pixels and fills borders: 0 is black, 255 white."""
 
+    def __post_init__(self) -> None:
+        if self.size and self.store in ("original", "jpeg"):
+            raise ShardmillError(
+                f"`store: {self.store}` keeps each image's proportions. Drop `size`, and resize in "
+                "the loader or with `store: jpeg` and `max_side`."
+            )
+        if (self.max_side or self.quality) and self.store != "jpeg":
+            raise ShardmillError("`max_side` and `quality` are for `store: jpeg`. Add that.")
+
+
+class Picture(NamedTuple):
+    name: str
+    """For messages."""
+    data: bytes
+
+
+class _MixedSizesError(ShardmillError):
+    """An image has not the size of the first."""
+
 
 @dataclass(frozen=True)
 class Decoder:
-    """Decodes to one shape. It pickles, and threads can share it."""
+    """Makes the image columns of a unit."""
 
     options: Decoding
-    shape: Shape
-    first: str
-    """The image that decided the shape, where `size` did not."""
+    size: tuple[int, int] | None
+    """The height and width of the stored pixels. None if the rows stay encoded."""
     keyed: bool = False
     """Whether to hash each picture as well, in a way that no option changes."""
+    first: str = field(default="", compare=False)
+    """The image that decided the size, where no option did."""
 
     @classmethod
-    def like(cls, options: Decoding, name: str, data: bytes) -> "Decoder":
-        """The decoder for a set whose first image is this one."""
-        size = (options.size,) * 2 if isinstance(options.size, int) else options.size
-        height, width = size or _pixels(name, data, options, None, Counter()).shape[:2]
-        return cls(options, (3 if options.mode == "rgb" else 1, height, width), name)
+    def like(cls, given: Decoding, pictures: Iterable[Picture]) -> "Decoder":
+        """The decoder for a set that starts with `pictures`."""
+        options = Decoding(**{name: getattr(given, name) for name in vars(Decoding())})
+        if options.size or options.store in ("original", "jpeg"):
+            side = options.size
+            return cls(options, (side, side) if isinstance(side, int) else side)
+        firsts: dict[tuple[int, int], str] = {}
+        for name, data in islice(pictures, 1 if options.store else _SAMPLE):
+            with named(name):
+                firsts.setdefault(upright_size(data), name)
+            if len(firsts) > 1:
+                return cls(options, None)
+        size, first = next(iter(firsts.items()), ((1, 1), ""))
+        return cls(options, size, first=first)
 
-    def rows_per_job(self, rows: int) -> int:
-        """Enough to make the overhead small, and few enough to keep many cores busy."""
-        return max(1, min(512, _JOB_BYTES // prod(self.shape), max(4, rows // 64)))
+    @property
+    def fingerprint(self) -> object:
+        return self.options, self.size, self.keyed
 
-    def columns(
-        self, work: Callable[[Item], Decoded], jobs: Iterable[Item], rows: int, counts: Counter[str]
-    ) -> Iterator[dict[str, np.ndarray]]:
-        """Run jobs of `rows_per_job(rows)` pictures or fewer, on all cores and in order."""
-        for images, (lost, keys) in thread_map(work, jobs):
-            counts.update(lost)
-            yield {"image": images} | ({INPUT_KEY: np.array(keys, np.uint64)} if keys else {})
+    @property
+    def traits(self) -> dict[str, Traits]:
+        return {"image": IMAGE if self.size else self._encoding().traits()}
 
-    def decode(self, pictures: Iterable[tuple[str, bytes]], rows: int) -> Decoded:
-        """`[rows, channel, height, width]` from names and bytes."""
-        _, height, width = self.shape
-        images, counts = np.empty((rows, *self.shape), np.uint8), Counter[str]()
-        keys = []
-        least = (width, height) if self.options.size else None
-        for out, (name, data) in zip(images, pictures, strict=True):
-            pixels = _pixels(name, data, self.options, least, counts)
-            if self.keyed:
-                keys.append(self._key(name, data, pixels))
-            if pixels.shape[:2] == (height, width):
-                out[:] = pixels.transpose(2, 0, 1)[: len(out)]
-            elif least:
-                _fit(pixels, out, self.options)
+    @property
+    def row_bytes(self) -> int:
+        """What a row takes as pixels; 0 if it stays encoded."""
+        return prod(self._shape) if self.size else 0
+
+    @property
+    def _shape(self) -> tuple[int, ...]:
+        return (3 if self.options.mode == "rgb" else 1, *(self.size or ()))
+
+    def columns(self, pictures: Sequence[Picture], counts: Counter[str]) -> dict[str, Any]:
+        """The columns for one picture or more, made on the cores that no other unit is using."""
+        images = np.empty((len(pictures), *self._shape), np.uint8)
+        stored: list[Stored] = []
+        keys: list[int] = []
+        step = -(-len(pictures) // _JOBS)
+        starts = range(0, len(pictures), step)
+        jobs = ((pictures[at : at + step], images[at : at + step]) for at in starts)
+        for part in thread_map(self._job, jobs):
+            stored += part.stored
+            keys += part.keys
+            counts.update(part.counts)
+        columns: dict[str, Any] = {"image": images}
+        if not self.size:
+            from shardmill.images.encoded import as_columns
+
+            columns = as_columns("image", stored)
+        return columns | ({INPUT_KEY: np.array(keys, np.uint64)} if self.keyed else {})
+
+    def _job(self, job: tuple[Sequence[Picture], np.ndarray]) -> "_Part":
+        part = _Part()
+        for picture, out in zip(*job, strict=True):
+            pixels = None
+            if self.size:
+                pixels = self._decode(picture, out, part)
             else:
-                raise ShardmillError(
-                    f"The image {name} is {pixels.shape[0]} pixels high and {pixels.shape[1]} "
-                    f"wide; the image {self.first} is {height} by {width}. Set `size`, such as "
-                    "`size: 224`, to resize all images."
-                )
-        return images, (counts, keys)
+                self._encode(picture, part)
+            if self.keyed:
+                part.keys.append(self._key(picture, pixels))
+        return part
 
-    def _key(self, name: str, data: bytes, pixels: np.ndarray) -> int:
+    def _decode(self, picture: Picture, out: np.ndarray, part: "_Part") -> np.ndarray:
+        _, height, width = out.shape
+        least = (width, height) if self.options.size else None
+        pixels = _pixels(picture, self.options, least, part.counts)
+        if pixels.shape[:2] == self.size:
+            out[:] = pixels.transpose(2, 0, 1)[: len(out)]
+        elif least:
+            placement = Placement.of(pixels.shape[:2], (height, width), self.options.fit)
+            placement.put_image(pixels, out, self.options.background)
+        else:
+            raise _MixedSizesError(
+                f"The image {picture.name} is {pixels.shape[0]} pixels high and {pixels.shape[1]} "
+                f"wide; the image {self.first} is {height} by {width}. Set `size`, such as "
+                "`size: 224`, to resize all images, or `store: original` to keep them as they are."
+            )
+        return pixels
+
+    def _encode(self, picture: Picture, part: "_Part") -> None:
+        from shardmill.images.encoded import encode
+
+        part.stored.append(encode(picture.name, picture.data, self._encoding(), part.counts))
+
+    def _encoding(self) -> "Encoding":
+        from shardmill.images.encoded import Encoding
+
+        options = self.options
+        return Encoding(
+            store="jpeg" if options.store == "jpeg" else "original",
+            grey=options.mode == "grey",
+            background=options.background,
+            max_side=options.max_side,
+            quality=options.quality or Encoding.quality,
+        )
+
+    def _key(self, picture: Picture, pixels: np.ndarray | None) -> int:
         """A hash of the pixels in colour on white. A JPEG's coded ones spare a second decoding."""
-        if coded := jpeg_content(data):
+        if coded := jpeg_content(picture.data):
             return xxhash.xxh3_64_intdigest(coded)
-        plain = Decoding()
-        if (self.options.mode, self.options.background) != (plain.mode, plain.background):
-            pixels = _pixels(name, data, plain, None, Counter())
+        ours, plain = self.options, Decoding()
+        if pixels is None or (ours.mode, ours.background) != (plain.mode, plain.background):
+            pixels = _pixels(picture, plain, None, Counter())
         colours = pixels.view("<u4") << 8  # Without the unused fourth byte.
         return xxhash.xxh3_64_intdigest(colours.data, len(pixels))
 
 
+@dataclass
+class _Part:
+    """What one thread makes of some pictures, besides their pixels."""
+
+    stored: "list[Stored]" = field(default_factory=list)
+    keys: list[int] = field(default_factory=list)
+    counts: Counter[str] = field(default_factory=Counter)
+
+
 def _pixels(
-    name: str, data: bytes, options: Decoding, least: Size | None, counts: Counter[str]
+    picture: Picture, options: Decoding, least: Size | None, counts: Counter[str]
 ) -> np.ndarray:
-    try:
-        return read_pixels(data, options.mode == "grey", options.background, least, counts)
-    except UnidentifiedImageError:
-        fault = f"it is damaged, or none of {', '.join(FORMATS)}"
-    except Exception as error:  # Pillow's parsers raise almost any type on damaged files.
-        fault = str(error)[:200].rstrip(".") or type(error).__name__
-    raise ShardmillError(f"Cannot decode the image {name}: {fault}. Replace or remove it.")
+    with named(picture.name):
+        return read_pixels(picture.data, options.mode == "grey", options.background, least, counts)
 
 
-def _fit(pixels: np.ndarray, out: np.ndarray, options: Decoding) -> None:
-    from shardmill.images.transforms.resampling import resize  # numba is slow to import.
+@dataclass(frozen=True)
+class ImageReader:
+    """The reader of a unit of pictures."""
 
-    span, size = pixels.shape[:2], out.shape[1:]
-    scales = [wanted / side for wanted, side in zip(size, span, strict=True)]
-    if options.fit == "crop":
-        span = (size[0] / max(scales), size[1] / max(scales))
-    elif options.fit == "pad":
-        out[:] = options.background
-        height, width = (max(1, round(side * min(scales))) for side in span)
-        top, left = (size[0] - height) // 2, (size[1] - width) // 2
-        out = out[:, top : top + height, left : left + width]
-    out[:] = resize(pixels, span, out.shape[1:])[: len(out)]
+    read: Callable[[FileUnit, Decoder, Facts], Batches]
+    decoder: Decoder
+
+    def __call__(self, unit: FileUnit, facts: Facts) -> Batches:
+        try:
+            yield from self.read(unit, self.decoder, facts)
+        except _MixedSizesError:
+            if self.decoder.options.store:
+                raise
+            facts.notes[_MIXED] = True
+
+    def plan(self, source: Source, units: Callable[["ImageReader", int], list[FileUnit]]) -> Source:
+        """Give `source` its units. They are read again, encoded, if sizes turn out to differ."""
+
+        def reader(size: tuple[int, int] | None) -> ImageReader:
+            decoder = replace(self.decoder, size=size, keyed=source.wants_input_key)
+            source.traits |= decoder.traits
+            return replace(self, decoder=decoder)
+
+        def settle(planned: list[FileUnit], facts: list[Facts]) -> list[FileUnit]:
+            if not any(_MIXED in found.notes for found in facts):
+                return planned
+            encoding = reader(None)
+            return [replace(unit, reader=encoding) for unit in planned]
+
+        source.units = lambda unit_size: units(reader(self.decoder.size), unit_size)
+        source.settle = settle
+        return source

@@ -1,10 +1,10 @@
 """Parquet files with a column of encoded images, as the Hugging Face hub stores them."""
 
-from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import pyarrow as pa
@@ -12,13 +12,14 @@ import pyarrow.parquet as pq
 
 from shardmill.base.errors import ShardmillError, suggest
 from shardmill.ingest.arrow import describe, record_batch
-from shardmill.ingest.source import CLASS, IMAGE, LABEL, Source, reading
+from shardmill.ingest.source import CLASS, LABEL, Source, reading
 from shardmill.ingest.splits import NamedSplits, by_split, files_ending
-from shardmill.readers.images.decoding import Decoded, Decoder, Decoding
-from shardmill.readers.parquet_classes import class_names, named_labels
-from shardmill.store.columns import Traits
+from shardmill.ingest.units import UNIT_BYTES, Batches, Facts, FileUnit
+from shardmill.readers.images.decoding import Decoder, Decoding, ImageReader, Picture
+from shardmill.readers.parquet_classes import class_names, declare_classes, labels_named
+from shardmill.store.columns import Traits, size_column, tiles_column
 
-Columns = dict[str, pa.Array]
+_OWN_COLUMNS = ("image", size_column("image"), tiles_column("image"), LABEL)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,84 +33,107 @@ class Options(Decoding, NamedSplits):
 
 
 @dataclass(frozen=True)
-class _Job:
-    file: Path
-    start: int
-    pictures: list[bytes | None]
+class _Part:
+    """Some row groups of a file."""
 
-    def named(self) -> Iterator[tuple[str, bytes]]:
-        for row, data in enumerate(self.pictures, self.start):
-            name = f"in row {row} of {self.file}"
-            if data is None:
-                raise ShardmillError(f"There is no image {name}. Embed the file's bytes there.")
-            yield name, data
+    split: str
+    groups: range
+    first_row: int
+    image: str
+    kept: dict[str, str]
+    """The stored name of each other column."""
+    class_names: list[str] | None
+    schema: bytes
+    """The footer lies outside a unit's bytes, and says what they mean."""
 
 
 def read(path: Path, options: Options) -> Source:
-    files = files_ending(path, ".parquet", ".pq")
-    source = Source((), traits={"image": IMAGE, LABEL: CLASS})
-    splits = by_split(path, files, options.splits_from)
-
-    def jobs(rows: int, waiting: deque[tuple[str, Columns]]) -> Iterator[_Job]:
-        for split, group in splits.items():
-            for file in group:
-                optional = split != "train" and "train" in splits
-                for job, others in _jobs(file, rows, options, source, optional):
-                    waiting.append((split, others))
-                    yield job
-
-    def batches() -> Iterator[tuple[str, pa.RecordBatch]]:
-        if first := next(jobs(1, deque()), None):
-            decoder = Decoder.like(options, *next(first.named()))
-            decoder = replace(decoder, keyed=source.wants_input_key)
-            total, waiting = sum(map(_rows, files)), deque[tuple[str, Columns]]()
-            work, step = partial(_decode, decoder), decoder.rows_per_job(total)
-            for columns in decoder.columns(work, jobs(step, waiting), total, source.counts):
-                split, others = waiting.popleft()
-                yield split, record_batch(columns | others)
-
-    source.batches = batches()
-    return source
+    splits = by_split(path, files_ending(path, ".parquet", ".pq"), options.splits_from)
+    source = Source(traits={LABEL: CLASS})
+    files = {
+        file: _whole(file, split, options, source, split != "train" and "train" in splits)
+        for split, group in splits.items()
+        for file in group
+    }
+    firsts = (rows for file, (part, _) in files.items() for rows, _ in _rows(file, part, 32))
+    decoder = Decoder.like(options, chain.from_iterable(firsts))
+    return ImageReader(_read_unit, decoder).plan(source, partial(_units, files))
 
 
-def _decode(decoder: Decoder, job: _Job) -> Decoded:
-    return decoder.decode(job.named(), len(job.pictures))
-
-
-def _rows(file: Path) -> int:
+def _whole(
+    file: Path, split: str, options: Options, source: Source, label_optional: bool
+) -> tuple[_Part, pq.FileMetaData]:
     with _opened(file) as parquet:
-        return int(parquet.metadata.num_rows)
+        schema, metadata = parquet.schema_arrow, parquet.metadata
+    image = _image_column(schema, options, file)
+    absent = label_optional and options.label and options.label not in schema.names
+    label = None if absent else _label_column(schema, options, file)
+    if names := class_names(schema, label) if label else None:
+        declare_classes(source, names, file)
+    kept = {label: LABEL} if label else {}
+    for field in schema:
+        if field.name not in (image, label):
+            if _storable(field) and field.name not in _OWN_COLUMNS:
+                kept[field.name] = field.name
+            else:
+                source.counts[f"columns left out: {field.name}"] = 1
+    groups = range(metadata.num_row_groups)
+    return _Part(split, groups, 0, image, kept, names, schema.serialize().to_pybytes()), metadata
 
 
-def _jobs(
-    file: Path, rows: int, options: Options, source: Source, label_optional: bool
-) -> Iterator[tuple[_Job, Columns]]:
-    """Pictures to decode, and the other columns of their rows."""
+def _units(
+    files: dict[Path, tuple[_Part, pq.FileMetaData]], reader: ImageReader, unit_size: int
+) -> list[FileUnit]:
+    """A unit ends with the row group that fills it, as input or as pixels."""
+    units = []
+    for file, (whole, metadata) in files.items():
+        first = first_row = rows = 0
+        for number in whole.groups:
+            rows += metadata.row_group(number).num_rows
+            span = _span(metadata.row_group(first))[0], _span(metadata.row_group(number))[1]
+            size = span[1] - span[0]
+            if max(size, rows * reader.decoder.row_bytes) >= unit_size or number == whole.groups[-1]:
+                part = replace(whole, groups=range(first, number + 1), first_row=first_row)
+                units.append(FileUnit(reader, file.parent, [file.name], size, part, span))
+                first, first_row, rows = number + 1, first_row + rows, 0
+    return units
+
+
+def _span(group: pq.RowGroupMetaData) -> tuple[int, int]:
+    chunks = [group.column(number) for number in range(group.num_columns)]
+    starts = [chunk.dictionary_page_offset or chunk.data_page_offset for chunk in chunks]
+    ends = (at + chunk.total_compressed_size for at, chunk in zip(starts, chunks, strict=True))
+    return min(starts), max(ends)
+
+
+def _read_unit(unit: FileUnit, decoder: Decoder, facts: Facts) -> Batches:
+    part, file = unit.settings, Path(unit.paths[0])
+    rows = max(1, min(256, UNIT_BYTES // max(decoder.row_bytes, 1)))
+    for pictures, batch in _rows(file, part, rows):
+        others = {new: _plain(batch[old]) for old, new in part.kept.items()}
+        if part.class_names:
+            others[LABEL] = labels_named(part.class_names, others[LABEL], file)
+        elif LABEL in others and pa.types.is_integer(others[LABEL].type):
+            others[LABEL] = others[LABEL].cast(pa.string())  # As other files may give it.
+        yield part.split, record_batch(decoder.columns(pictures, facts.counts) | others)
+
+
+def _rows(file: Path, part: _Part, rows: int) -> Iterator[tuple[list[Picture], pa.RecordBatch]]:
+    start = part.first_row
     with _opened(file) as parquet:
-        schema = parquet.schema_arrow
-        image = _image_column(schema, options, file)
-        absent = label_optional and options.label and options.label not in schema.names
-        label = None if absent else _label_column(schema, options, file)
-        names = class_names(schema, label) if label else None
-        kept = {label: LABEL} if label else {}
-        for field in schema:
-            if field.name not in (image, label):
-                if _storable(field) and field.name not in ("image", LABEL):
-                    kept[field.name] = field.name
-                else:
-                    source.counts[f"columns left out: {field.name}"] = 1
-        start = 0
-        for batch in parquet.iter_batches(rows, columns=[image, *kept]):
+        for batch in parquet.iter_batches(rows, part.groups, [part.image, *part.kept], False):
             batch.validate(full=True)
-            pictures = batch[image]
-            if pa.types.is_struct(pictures.type):
-                pictures = pictures.flatten()[pictures.type.get_field_index("bytes")]
-            others = {new: _plain(batch[old]) for old, new in kept.items()}
-            if names:
-                others[LABEL] = named_labels(source, names, others[LABEL], file)
-            elif label and pa.types.is_integer(others[LABEL].type):  # As other files may give it.
-                others[LABEL] = others[LABEL].cast(pa.string())
-            yield _Job(file, start, pictures.to_pylist()), others
+            column = batch[part.image]
+            if pa.types.is_struct(column.type):
+                column = column.flatten()[column.type.get_field_index("bytes")]
+            pictures = [
+                Picture(f"in row {row} of {file}", data)
+                for row, data in enumerate(column.to_pylist(), start)
+            ]
+            if column.null_count:
+                name = next(picture.name for picture in pictures if picture.data is None)
+                raise ShardmillError(f"There is no image {name}. Embed the file's bytes there.")
+            yield pictures, batch
             start += len(batch)
 
 
