@@ -43,7 +43,7 @@ def test_a_plain_table_keeps_the_columns_that_can_be_stored(tmp_path):
     [
         (parquet([*PICTURES, b"junk"]), {}, r"decode the image in row 4 of \S+a.parquet"),
         (parquet([*PICTURES, None]), {}, "no image in row 4"),
-        (parquet(PICTURES, label=[0, 1, None, 0]), {}, "Row 2 of the train split has no label"),
+        (parquet(PICTURES, label=[0, 1, None, 0]), {}, "a.parquet, line 3 has no label"),
         (parquet(PICTURES, ["3", "4"], label=[0, 1, 3, 0]), {}, "label 3, and names 2 classes"),
         (parquet(PICTURES, label=[[0]] * 4), {}, "one class for each row"),
         (parquet(PICTURES, kind=[0] * 4), {"label": "knid"}, "Did you mean 'kind'"),

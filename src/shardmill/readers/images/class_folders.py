@@ -70,7 +70,9 @@ def _undoubled(folders: list[Folder]) -> list[Folder]:
     ]
 
 
-def _layout(root: Path, folders: Sequence[Folder], by_name: bool, labelled: bool) -> tuple[int, dict[str, str]]:
+def _layout(
+    root: Path, folders: Sequence[Folder], by_name: bool, labelled: bool
+) -> tuple[int, dict[str, str]]:
     """How many folders lie above a class's, and the split of each folder just above, if any."""
     depth = 0
     while True:

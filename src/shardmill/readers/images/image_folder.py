@@ -106,11 +106,13 @@ def _units(
 
 
 def _sizes(root: Path, files: Sequence[str]) -> np.ndarray:
-    prefix = f"{root}/"
+    folder = os.open(root, os.O_RDONLY)
     try:
-        sizes = np.array([os.stat(prefix + name).st_size for name in files])
+        sizes = np.array([os.stat(name, dir_fd=folder).st_size for name in files])
     except OSError as error:
-        raise ShardmillError(f"Cannot read {error.filename}: {error.strerror}.") from error
+        raise ShardmillError(f"Cannot read {root / error.filename}: {error.strerror}.") from error
+    finally:
+        os.close(folder)
     if sizes.max() > MOST_FILE_BYTES:
         file = root / files[sizes.argmax()]
         raise ShardmillError(f"{file} has over {MOST_FILE_BYTES:,} bytes. Scale it down.")

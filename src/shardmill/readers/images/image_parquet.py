@@ -7,17 +7,19 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from shardmill.base.errors import ShardmillError, suggest
-from shardmill.ingest.arrow import describe, record_batch
+from shardmill.ingest.arrow import describe, record_batch, to_arrow
 from shardmill.ingest.source import CLASS, LABEL, Source, reading
 from shardmill.ingest.splits import NamedSplits, by_split, files_ending
 from shardmill.ingest.units import UNIT_BYTES, Batches, Facts, FileUnit
 from shardmill.readers.images.decoding import Decoder, Decoding, ImageReader, Picture
 from shardmill.readers.parquet_classes import class_names, declare_classes, labels_named
-from shardmill.store.columns import Traits, size_column, tiles_column
+from shardmill.readers.tables.cells import file_names
+from shardmill.store.columns import SOURCE_FILE, SOURCE_LINE, Traits, size_column, tiles_column
 
 _OWN_COLUMNS = ("image", size_column("image"), tiles_column("image"), LABEL)
 
@@ -57,7 +59,7 @@ def read(path: Path, options: Options) -> Source:
     }
     firsts = (rows for file, (part, _) in files.items() for rows, _ in _rows(file, part, 32))
     decoder = Decoder.like(options, chain.from_iterable(firsts))
-    return ImageReader(_read_unit, decoder).plan(source, partial(_units, files))
+    return ImageReader(_read_unit, decoder).plan(source, partial(_units, path, files))
 
 
 def _whole(
@@ -82,19 +84,26 @@ def _whole(
 
 
 def _units(
-    files: dict[Path, tuple[_Part, pq.FileMetaData]], reader: ImageReader, unit_size: int
+    path: Path,
+    files: dict[Path, tuple[_Part, pq.FileMetaData]],
+    reader: ImageReader,
+    unit_size: int,
 ) -> list[FileUnit]:
     """A unit ends with the row group that fills it, as input or as pixels."""
-    units = []
+    units, root = [], path.parent if path in files else path
     for file, (whole, metadata) in files.items():
         first = first_row = rows = 0
+        name = file.relative_to(root).as_posix()
         for number in whole.groups:
             rows += metadata.row_group(number).num_rows
             span = _span(metadata.row_group(first))[0], _span(metadata.row_group(number))[1]
             size = span[1] - span[0]
-            if max(size, rows * reader.decoder.row_bytes) >= unit_size or number == whole.groups[-1]:
+            if (
+                max(size, rows * reader.decoder.row_bytes) >= unit_size
+                or number == whole.groups[-1]
+            ):
                 part = replace(whole, groups=range(first, number + 1), first_row=first_row)
-                units.append(FileUnit(reader, file.parent, [file.name], size, part, span))
+                units.append(FileUnit(reader, root, [name], size, part, span))
                 first, first_row, rows = number + 1, first_row + rows, 0
     return units
 
@@ -109,8 +118,11 @@ def _span(group: pq.RowGroupMetaData) -> tuple[int, int]:
 def _read_unit(unit: FileUnit, decoder: Decoder, facts: Facts) -> Batches:
     part, file = unit.settings, Path(unit.paths[0])
     rows = max(1, min(256, UNIT_BYTES // max(decoder.row_bytes, 1)))
+    line, name = part.first_row + 1, file_names(unit.files)
     for pictures, batch in _rows(file, part, rows):
         others = {new: _plain(batch[old]) for old, new in part.kept.items()}
+        others.setdefault(SOURCE_FILE, pa.repeat(name[0], len(batch)))
+        others.setdefault(SOURCE_LINE, to_arrow(np.arange(line, line := line + len(batch))))
         if part.class_names:
             others[LABEL] = labels_named(part.class_names, others[LABEL], file)
         elif LABEL in others and pa.types.is_integer(others[LABEL].type):
