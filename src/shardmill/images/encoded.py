@@ -2,7 +2,7 @@
 
 import io
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, cast
 
@@ -11,11 +11,12 @@ import simplejpeg
 from PIL import Image
 
 from shardmill.images import pictures
+from shardmill.images.decoding import Pictures
 from shardmill.images.jpeg import tiles as tiling
 from shardmill.store import statistics
 from shardmill.store.columns import Column, Ragged, Traits, Values, size_column, tiles_column
 
-_SAMPLED_PIXELS = 1 << 16
+_EXACT_PIXELS = 1 << 23
 _SAMPLE_STEP = 8
 
 
@@ -62,9 +63,7 @@ def encode(name: str, data: bytes, encoding: Encoding, counts: Counter[str]) -> 
 
 def encode_mask(ids: np.ndarray) -> Stored:
     """What is stored for `[height, width]` ids of uint8 or uint16: a grey PNG."""
-    file = io.BytesIO()
-    Image.fromarray(ids).save(file, "PNG", compress_level=1)
-    return Stored(file.getvalue(), ids.shape[:2])
+    return Stored(_png(ids), ids.shape[:2])
 
 
 def as_columns(name: str, rows: Sequence[Stored]) -> dict[str, Values]:
@@ -77,26 +76,38 @@ def as_columns(name: str, rows: Sequence[Stored]) -> dict[str, Values]:
     }
 
 
+def rewritten(found: Pictures, edit: Callable[[np.ndarray, int], np.ndarray]) -> Ragged:
+    """PNG files of what `edit` makes of each image, as `[channel, height, width]`, and its row."""
+    files = []
+    for row in range(len(found)):
+        planes = edit(found.whole(row), row)
+        files.append(_png(planes[0] if len(planes) == 1 else planes.transpose(1, 2, 0)))
+    data = np.frombuffer(b"".join(files), np.uint8)
+    return Ragged.from_lengths(data, np.array(list(map(len, files)), np.int64))
+
+
 def measure(name: str, column: Column, values: Mapping[str, Values]) -> np.ndarray:
     """`statistics.measure` for an encoded column among `values`, in which each pixel counts alike.
 
-    Of a large JPEG, one stripe of 8 or 16 lines in every eight stands for the whole.
+    Among many large JPEGs, one stripe of 8 or 16 lines in every eight stands for the whole.
     """
-    channels, grey = column.channels, column.encoded == "grey"
+    found, channels = Pictures(name, column, values), column.channels
     parts = [statistics.measure_picture(np.empty((0, 0, channels), np.uint8), channels, 0)]
-    rows = values[name], values[size_column(name)], values[tiles_column(name)]
-    for data, size, tiles in zip(*rows, strict=True):
-        height, width = size.tolist()
-        if len(tiles) and height * width > _SAMPLED_PIXELS and height >= 16 * _SAMPLE_STEP:
-            unit_rows = len(tiles) // -(-width // tiling.TILE_WIDTH)
-            unit = 8 * round(height / unit_rows / 8)
-            box = min(len(data) % _SAMPLE_STEP * unit + 2, height - 1), 0, height, width
-            stripes = tiling.cut(data, np.array(tiles), box, _SAMPLE_STEP)[0]
-            pixels = simplejpeg.decode_jpeg(stripes, "GRAY" if grey else "RGBX")
-        else:
-            pixels = pictures.read_pixels(data.tobytes(), grey, column.background, None, Counter())
+    many = found.sizes.prod(1).sum() > _EXACT_PIXELS
+    for row, (height, width) in enumerate(found.sizes.tolist()):
+        top, step, tiles = 0, 1, len(found.tiles[row])
+        if many and tiles and height >= 32 * _SAMPLE_STEP:
+            stripe = 8 * round(height * -(-width // tiling.TILE_WIDTH) / tiles / 8)
+            top, step = len(found.files[row]) % _SAMPLE_STEP * stripe + 2, _SAMPLE_STEP
+        pixels = found.part(row, (top, 0, height, width), step)[0]
         parts.append(statistics.measure_picture(pixels, channels, height * width))
     return statistics.merge(np.array(parts))
+
+
+def _png(pixels: np.ndarray) -> bytes:
+    file = io.BytesIO()
+    Image.fromarray(pixels).save(file, "PNG", compress_level=1)
+    return file.getvalue()
 
 
 def _starts_to_decode(file: np.ndarray, tiles: np.ndarray) -> bool:

@@ -184,12 +184,21 @@ def _stored(
     stem: str,
 ) -> Draft:
     moments = {
-        name: statistics.measure(columns[name], rows.values if isinstance(rows, Ragged) else rows)
-        for name, rows in values.items()
+        name: _measure(name, columns[name], values)
+        for name in values
         if split == "train" and columns[name].role in statistics.MEASURED_ROLES
     }
     shard, files = write_shard(folder, stem, values, storage.format, storage.compression != "none")
     return Draft(split, shard, files, columns, moments, ids)
+
+
+def _measure(name: str, column: Column, values: dict[str, Values]) -> np.ndarray:
+    if column.encoded:
+        from shardmill.images import encoded  # numba is slow to import.
+
+        return encoded.measure(name, column, values)
+    rows = values[name]
+    return statistics.measure(column, rows.values if isinstance(rows, Ragged) else rows)
 
 
 def _check_names(names: Sequence[str]) -> None:

@@ -29,6 +29,7 @@ CHUNK_BATCHES = 256
 AHEAD_BYTES = 256 << 20
 """The most that is read ahead, on the host and on the device. The host has two chunks at least."""
 MOST_THREADS = 8
+"""For chunks that are only copied together: more threads would just wait for the GIL."""
 
 Batches = Iterator[tuple[int, tuple[Any, ...]]]
 """Each batch's values, after the position that all ranks have reached with it."""
@@ -55,6 +56,9 @@ class Feed:
                 self._slow.append((place, plan.rowwise))
             elif plan and plan.device:
                 finish[key] = plan.device
+            elif name in self.recipe.photos and not self.recipe.photos[name].lead:
+                on_host.add(key)  # It may be a list, which is sent image by image.
+                self._slow.append((place, _as_they_are))
         self._target = Target(device, settings.pin_memory, on_host, finish)
 
     def __call__(self, epoch: Epoch, ranks: Ranks, seed: int) -> Batches:
@@ -66,7 +70,7 @@ class Feed:
         count, blocks = epoch.steps.count, None
         if epoch.window:
             size = min(size, max(1, epoch.window // (4 * epoch.batch_rows * ranks.size)))
-            blocks = _ReadAhead(self._view, list(self.recipe.columns), epoch, ranks)
+            blocks = _ReadAhead(self._view, self.recipe.stored_names(), epoch, ranks)
         # The first chunk is made on the spot. It is one batch if it has to wait for the disk.
         first = min(1 if blocks else size, count)
         if not first:
@@ -77,7 +81,7 @@ class Feed:
         if first == count:
             yield from batches
             return
-        workers = min(threads.cores(), MOST_THREADS)
+        workers = threads.cores() if self.recipe.plans else min(threads.cores(), MOST_THREADS)
         depth = min(max(2, AHEAD_BYTES // (size * batch_bytes)), 2 * workers)
         if blocks:
             yield from batches
@@ -115,7 +119,7 @@ class Feed:
     ) -> _Made:
         positions, edges, ends = epoch.steps.batches(start, stop)
         pages = blocks.pages(int(positions[0]), wait) if blocks else maps
-        keys = row_keys(seed, positions) if self.recipe.plans else None
+        keys = row_keys(seed, positions) if self.recipe.plans or self._slow else None
         chunk = assemble(self.recipe, epoch.places(positions), edges, keys, pages)
         transfer = Transfer(chunk, target)
 
@@ -133,6 +137,10 @@ class Feed:
             for place, rowwise in self._slow:
                 values[place] = target.send(rowwise(values[place], own))
             yield end, tuple(values)
+
+
+def _as_they_are(images: Any, keys: np.ndarray) -> Any:
+    return images
 
 
 def _send_early(following: Future[_Made]) -> None:

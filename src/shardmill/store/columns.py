@@ -63,6 +63,11 @@ def tiles_column(name: str) -> str:
     return f"{name}_tiles"
 
 
+def stored_with(name: str, column: Traits) -> list[str]:
+    """A column, and the side columns that it cannot be read without."""
+    return [name, size_column(name), tiles_column(name)] if column.encoded else [name]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Column(Traits):
     """A stored column. An item is a fixed column's row, a ragged row's step or a string's byte."""
@@ -71,6 +76,11 @@ class Column(Traits):
     dtype: str
     shape: tuple[int, ...] = ()
     """The shape of one item."""
+
+    @property
+    def is_padded(self) -> bool:
+        """Whether a batch holds its rows padded to one length."""
+        return self.kind == "ragged" and not self.encoded
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from math import prod
 from typing import Any, cast
 
 import numpy as np
+import torch
 from numpy.typing import DTypeLike
 
 from shardmill.base.errors import ShardmillError
@@ -16,6 +17,7 @@ from shardmill.store.columns import Column, Ragged, Values
 from shardmill.store.pages import Pages
 
 Chunk = dict[str, Packed | list[Any]]
+"""Texts and images of mixed sizes come as a list for each batch."""
 
 
 def assemble(
@@ -31,6 +33,8 @@ def assemble(
             chunk[key] = Packed(work.lengths(name), work.bounds)
         elif kind in ATTENTION_KINDS:
             chunk[key] = attention_values(kind, cast(np.ndarray, work.values(name)), edges)
+        elif name in recipe.photos:
+            chunk[key] = work.decoded(name, keys)
         elif name in recipe.plans and keys is not None:
             chunk[key] = Packed(work.transformed(name, keys), work.bounds)
         elif recipe.columns[name].kind == "string":
@@ -66,6 +70,13 @@ class _Work:
             return cast(Ragged, self.values(name)).lengths
         starts, stops = self._recipe.table.spans(name, self._rows, self._pages)
         return stops - starts
+
+    def decoded(self, name: str, keys: np.ndarray | None) -> Packed | list[list[torch.Tensor]]:
+        images = self._recipe.photos[name].make(self._rows, keys, self._pages)
+        if not isinstance(images, list):
+            return Packed(images, self.bounds)
+        tensors = list(map(torch.from_numpy, images))
+        return [tensors[start:stop] for start, stop in pairwise(self.bounds)]
 
     def transformed(self, name: str, keys: np.ndarray) -> np.ndarray:
         if self._recipe.view.is_edited(name):

@@ -74,7 +74,7 @@ def _known_fields(
     companions: dict[str, list[str]] = {}
     for name, column in columns.items():
         derived = {}
-        if column.kind == "ragged":
+        if column.is_padded:
             known[f"{name}_lengths"] = Field("lengths", name)
             if column.mask or not column.group:
                 derived[column.mask or _free_name(f"{name}_mask", columns)] = Field("mask", name)

@@ -15,10 +15,12 @@ from shardmill.loading.assembly.padding import Layout
 from shardmill.loading.normalizing import Normalizer
 from shardmill.loading.settings import Settings
 from shardmill.loading.view import View
+from shardmill.store.columns import stored_with
 from shardmill.store.table import PACKED
 
 if TYPE_CHECKING:
     from shardmill.images.transforms.planning import Pipeline
+    from shardmill.loading.assembly.photos import Photos
 
 
 class Recipe:
@@ -34,12 +36,14 @@ class Recipe:
         """The columns that are read."""
         self.fillers = find_fillers(self.columns, self.table.files, settings.rename)
         self.normalizers = self._find_normalizers() if settings.normalize else {}
+        self.photos = self._find_photos(device)
+        """How each encoded column is decoded."""
         self.plans = self._plan_transform(device) if settings.transform is not None else {}
         """How each image column is transformed."""
         # A stream is aligned with the others of its group, whether they are served or not.
         self.groups: dict[str, list[str]] = {}
         for name, column in view.columns.items():
-            if column.kind == "ragged" and (name in self.columns or column.mask):
+            if column.is_padded and (name in self.columns or column.mask):
                 self.groups.setdefault(column.group or name, []).append(name)
         # With `channels_first` it asks for DL4J's layout, which regression has too.
         if settings.one_hot and not (self.table.manifest.classes or settings.channels_first):
@@ -60,10 +64,17 @@ class Recipe:
                 )
         return keys
 
+    def stored_names(self) -> list[str]:
+        """The columns that are read, with their side columns."""
+        return [side for name, c in self.columns.items() for side in stored_with(name, c)]
+
     def row_bytes(self) -> int:
         """About how large a row is once it is assembled."""
         total = 8.0
         for name, column in self.columns.items():
+            if name in self.photos:
+                total += self.photos[name].row_bytes()
+                continue
             items = prod(column.shape)
             if column.kind != "fixed":
                 items = self.table.size(name) // max(self.table.rows, 1) * 2 + 1
@@ -98,7 +109,7 @@ class Recipe:
 
     def stream_lengths(self, places: np.ndarray) -> np.ndarray:
         """`[row, stream]`: the lengths of the model's inputs, which decide a row's bucket."""
-        groups = {c.group or name: c for name, c in self.columns.items() if c.kind == "ragged"}
+        groups = {c.group or name: c for name, c in self.columns.items() if c.is_padded}
         masked = {c.group or name for name, c in self.columns.items() if c.mask} & groups.keys()
         if not groups:
             raise ShardmillError(
@@ -129,11 +140,23 @@ class Recipe:
             for name, how in asked.items()
         }
 
+    def _find_photos(self, device: torch.device) -> dict[str, "Photos"]:
+        encoded = {name: column for name, column in self.columns.items() if column.encoded}
+        if not encoded:
+            return {}
+        from shardmill.loading.assembly.photos import Photos
+
+        transform = self.settings.transform
+        return {
+            name: Photos(self.view, name, transform if column.role == "image" else None, device)
+            for name, column in encoded.items()
+        }
+
     def _plan_transform(self, device: torch.device) -> dict[str, "Pipeline"]:
         from shardmill.images.transforms.alignment import refuse_misalignment
         from shardmill.images.transforms.planning import plan
 
-        plans = {}
+        plans = {name: photos.plan for name, photos in self.photos.items() if photos.plan}
         for name, column in self.columns.items():
             if column.role == "image" and column.kind == "fixed":
                 shape, dtype = column.shape, np.dtype(column.dtype)
