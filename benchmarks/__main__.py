@@ -11,6 +11,7 @@ from shardmill.base.threads import cores
 
 SUITES = {
     "images": "Serving images",
+    "photos": "Photos",
     "large": "Larger than memory",
     "gpu": "On a GPU",
     "federated": "Federated rounds and splits",

@@ -22,6 +22,7 @@ def write_train(
     shards: Iterable[dict[str, Values]],
     format: Format = "hdf5",
     compress: bool = False,
+    described: dict[str, Column] | None = None,
 ) -> Path:
     """A dataset with a train split of these shards, ten classes and no statistics."""
     folder.mkdir(parents=True)
@@ -30,7 +31,9 @@ def write_train(
         shard, own = write_shard(folder, f"train-{number:05}", values, format, compress)
         written.append(shard)
         files |= own
-        columns = {name: _column(name, column) for name, column in values.items()}
+        columns = {name: _column(name, column) for name, column in values.items()} | (
+            described or {}
+        )
     manifest = Manifest(
         format=format,
         compression={"hdf5": "gzip", "zarr": "zstd"}[format] if compress else "none",
@@ -54,5 +57,5 @@ def images(rows: int, shape: tuple[int, ...], seed: int = 0) -> dict[str, Values
 
 def _column(name: str, values: Values) -> Column:
     kind, items = ("ragged", values.values) if isinstance(values, Ragged) else ("fixed", values)
-    traits = _TRAITS[name]
-    return Column(kind=kind, dtype=items.dtype.name, shape=items.shape[1:], served=True, **traits)
+    traits = _TRAITS[name] | {"served": True} if name in _TRAITS else {}
+    return Column(kind=kind, dtype=items.dtype.name, shape=items.shape[1:], **traits)

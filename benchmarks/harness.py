@@ -49,6 +49,14 @@ def call(function: str, peers: str | None = None, **arguments: Any) -> Any:
     return json.loads(done.stdout.rpartition(_RESULT)[2].splitlines()[0])
 
 
+def watch_memory(peak: list[int]) -> None:
+    """Keep the peak of this process's anonymous resident memory in `peak[0]`, for ever."""
+    while True:
+        anonymous = Path("/proc/self/status").read_text().partition("RssAnon:")[2].split()[0]
+        peak[0] = max(peak[0], int(anonymous) << 10)
+        time.sleep(0.05)
+
+
 def start_table() -> None:
     TABLE.clear()
     _line("work", "shardmill", "peer", "ratio", "target")

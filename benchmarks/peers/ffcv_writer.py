@@ -20,6 +20,9 @@ def _pillow(path: str) -> np.ndarray:
     return np.asarray(Image.open(path).convert("RGB"))
 
 
+READERS = {"OpenCV": _opencv, "Pillow": _pillow}
+
+
 def _middle(image: np.ndarray) -> np.ndarray:
     height, width = image.shape[:2]
     side = min(height, width)
@@ -31,7 +34,7 @@ def write(folder: str, out: str, size: int | None, repeats: int) -> dict[str, fl
     """The least seconds with each loader, listing the folder included."""
     cv2.setNumThreads(1)
     times = {}
-    for loader in (_opencv, _pillow):
+    for name, loader in READERS.items():
         taken = []
         for _ in range(repeats):
             Path(out).unlink(missing_ok=True)
@@ -41,5 +44,5 @@ def write(folder: str, out: str, size: int | None, repeats: int) -> dict[str, fl
             writer = DatasetWriter(out, fields, num_workers=len(os.sched_getaffinity(0)))
             writer.from_indexed_dataset(images, chunksize=max(1, min(100, len(images) // 32)))
             taken.append(time.perf_counter() - start)
-        times[loader.__name__.strip("_")] = min(taken)
+        times[name] = min(taken)
     return times

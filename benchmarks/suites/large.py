@@ -55,7 +55,7 @@ def epoch(path: str, group: str | None) -> dict[str, float]:
     from shardmill import open_dataset
 
     peak = [0]
-    threading.Thread(target=_watch_memory, args=(peak,), daemon=True).start()
+    threading.Thread(target=harness.watch_memory, args=(peak,), daemon=True).start()
     start = time.perf_counter()
     batches = iter(open_dataset(path)["train"].loader(BATCH, shuffle=True))
     rows = len(next(batches)["image"])
@@ -114,13 +114,6 @@ def _start_cold(path: Path, group: str | None) -> None:
     for file in filter(Path.is_file, path.rglob("*")):
         with file.open("rb") as stream:
             os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-
-def _watch_memory(peak: list[int]) -> None:
-    while True:
-        anonymous = Path("/proc/self/status").read_text().partition("RssAnon:")[2].split()[0]
-        peak[0] = max(peak[0], int(anonymous) << 10)
-        time.sleep(0.05)
 
 
 @contextmanager
