@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from shardmill.api.clients import Client, Partition
     from shardmill.api.dataset import Dataset
     from shardmill.api.opening import open_dataset, open_partition
-    from shardmill.api.split import Split, concat
+    from shardmill.api.split import Split, concat, mix
     from shardmill.loading.loader import Loader
     from shardmill.tasks.prepare import prepare
 
@@ -21,6 +21,7 @@ __all__ = [
     "ShardmillError",
     "Split",
     "concat",
+    "mix",
     "open_dataset",
     "open_partition",
     "prepare",
@@ -34,6 +35,7 @@ _HOMES = {
     "Partition": "api.clients",
     "Split": "api.split",
     "concat": "api.split",
+    "mix": "api.split",
     "open_dataset": "api.opening",
     "open_partition": "api.opening",
     "prepare": "tasks.prepare",

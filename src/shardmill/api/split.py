@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
+from itertools import pairwise
+from math import inf
 from numbers import Integral, Real
 from typing import Any
 
@@ -15,7 +17,10 @@ from shardmill.loading import selection
 from shardmill.loading.assembly.chunks import assemble
 from shardmill.loading.assembly.fields import NO_CACHE
 from shardmill.loading.assembly.recipe import Recipe
+from shardmill.loading.derived.mixed import MixedTable
+from shardmill.loading.derived.packed import PackedTable
 from shardmill.loading.loader import Loader
+from shardmill.loading.rows import drawn
 from shardmill.loading.settings import Settings, takes
 from shardmill.loading.transfer import CPU, Transfer, single_rows
 from shardmill.loading.view import View, checked_places
@@ -26,6 +31,8 @@ from shardmill.store.tables.windows import forecast_windows
 _SOURCES = {"file": SOURCE_FILE, "line": SOURCE_LINE, "label_file": LABEL_FILE}
 _FEW = 24
 """Fewer rows than this are copied faster one by one than gathered."""
+_LONGEST_BLOCK = 1 << 24
+_MOST_MIXED = 1 << 50
 
 
 class Split(View):
@@ -101,7 +108,9 @@ class Split(View):
             raise ShardmillError(f"fraction must lie between 0 and 1, and is {fraction!r}.")
         count = min(max(round(fraction * len(self)), whole("least", least, 0)), len(self))
         sizes, seed = np.array([count, len(self) - count]), key(whole("seed", seed, None), "parts")
-        classes = selection.groups_of(self, stratify) if stratify else None
+        if not stratify:
+            return self.subset(drawn(seed, len(self), 0, count))
+        classes = selection.groups_of(self, stratify)
         return self.subset(selection.deal_rows(sizes, seed, classes) == 0)
 
     def random_split(
@@ -122,6 +131,9 @@ class Split(View):
         seed = key(whole("seed", seed, None), "parts")
         if by and stratify:
             raise ShardmillError("Parts are stratified or by group. Pass one of stratify and by.")
+        if not (by or stratify or table.reach):
+            spans = pairwise([0, *sizes.cumsum().tolist()])
+            return [self.subset(drawn(seed, len(self), *span)) for span in spans]
         if by:
             dealt = selection.deal_groups(sizes, seed, selection.groups_of(self, by))
         else:
@@ -141,6 +153,17 @@ class Split(View):
         table = forecast_windows(self.table, *sizes)
         rows = None if self.is_entire else table.within(self.rows)
         return Split(table, rows, _hidden=self._hidden)
+
+    def packed(self, length: int, cut: bool = True, eos_id: int | None = None) -> "Split":
+        """Blocks of `length` tokens for a language model, which hold every token once.
+
+        Documents lie end to end, each followed once by the end-of-text token: the tokenizer's, or
+        `eos_id`. With `cut=False` whole rows are fitted together instead. Rows that have their own
+        `labels`, as chats do, keep them and get no token of the tokenizer's added.
+        """
+        length = whole("length", length, 1, _LONGEST_BLOCK)
+        eos_id = None if eos_id is None else whole("eos_id", eos_id, 0, 2**63 - 1)
+        return Split(PackedTable(self, length, bool(cut), eos_id))
 
     def sources(self, indices: Any = None) -> list[dict[str, Any]]:
         """Where the rows with these values of `index` came from: `file`, `line`, `label_file`."""
@@ -196,8 +219,36 @@ def concat(splits: Iterable[Split]) -> Split:
             "Give each its own loader."
         )
     table, firsts = join_tables([split.table for split in splits])
-    rows = np.concatenate([split.rows + first for split, first in zip(splits, firsts, strict=True)])
     hidden = tuple(name for split in splits for name in split._hidden)
+    if all(split.is_entire for split in splits) and sum(map(len, splits)) == table.rows:
+        return Split(table, None, None, splits[0]._edits, hidden)
+    rows = np.concatenate([split.rows + first for split, first in zip(splits, firsts, strict=True)])
     if len(rows) == table.rows and (rows == np.arange(len(rows))).all():
         return Split(table, None, None, splits[0]._edits, hidden)
     return Split(table, rows, np.arange(len(rows)), splits[0]._edits, hidden)
+
+
+def mix(
+    splits: Iterable[Split], weights: Sequence[float] | None = None, rows: int | None = None
+) -> Split:
+    """`rows` rows from splits with the same columns, by weight in every stretch of an epoch.
+
+    A split repeats no row before it has given them all. The column `source` is its place in the
+    list. The weights are by default the splits' sizes, and `rows` the sum of those.
+    """
+    splits = [] if isinstance(splits, Split) else list(splits)
+    if not splits or not all(isinstance(split, Split) for split in splits):
+        raise ShardmillError("mix takes a list of one or more splits.")
+    asked: Any = list(map(len, splits)) if weights is None else weights
+    shares = np.ravel(asked).tolist()
+    sound = all(isinstance(share, Real) and 0 <= float(share) < inf for share in shares)
+    if not (sound and len(shares) == len(splits) and any(shares)):
+        raise ShardmillError(
+            f"weights needs a number for each of the {len(splits)} splits, none negative and not "
+            f"all 0, and is {asked!r:.80}."
+        )
+    for number, (split, share) in enumerate(zip(splits, shares, strict=True)):
+        if share and not len(split):
+            raise ShardmillError(f"Split {number} has no rows. Leave it out, or give it weight 0.")
+    rows = sum(map(len, splits)) if rows is None else whole("rows", rows, 1, _MOST_MIXED)
+    return Split(MixedTable(splits, list(map(float, shares)), rows))

@@ -77,6 +77,11 @@ class Buckets:
         taken = np.arange(len(places)) + np.repeat(edges[order] - moved[:-1], sizes[order])
         return places[by_length[taken]], moved
 
+    def count(self) -> int:
+        """The number of batches that `arrange` makes of all places, if sizes vary."""
+        buckets = np.repeat(np.arange(len(self._widths)), np.bincount(self._buckets))
+        return len(_cut(buckets, self._widths, *self._limits, self._exact)) - 1
+
     @cached_property
     def fingerprint(self) -> int:
         arrays = xxhash.xxh3_64_intdigest(self._buckets.tobytes() + self._widths.tobytes())

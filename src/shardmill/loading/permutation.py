@@ -4,6 +4,7 @@ import numpy as np
 
 from shardmill.base.jit import inline, kernel
 from shardmill.base.keys import GAMMA, derive, mix
+from shardmill.store.gather import block_of
 
 LANES = 96, 48, 24, 16, 8, 4, 2, 1
 """A windowed order deals positions to lanes in turn, and each lane reads its own blocks. So ranks
@@ -101,4 +102,53 @@ def permute_in_lanes(
         while value >= room:
             value = _feistel(own, narrow, value)
         found[i] = first + start + value
+    return found
+
+
+@inline
+def _position_of(seed: np.uint64, bits: int, size: int, number: int) -> np.int64:
+    """Where `permute` puts a number: its rounds, undone from the last."""
+    low, high = np.uint64(bits // 2), np.uint64(bits - bits // 2)
+    one, value = np.uint64(1), np.uint64(number)
+    while True:
+        for turn in range(_ROUNDS, 0, -1):
+            right = value >> high
+            noise = mix(seed + np.uint64(turn) * GAMMA + right) >> (np.uint64(64) - high)
+            value = ((value & ((one << high) - one)) ^ noise) << low | right
+        if np.int64(value) < size:
+            return np.int64(value)
+
+
+@kernel
+def drawn_at(
+    seed: int, size: int, start: int, stop: int, width: int, below: np.ndarray, places: np.ndarray
+) -> np.ndarray:
+    """`np.sort(permute(seed, size, np.arange(start, stop)))[places]`.
+
+    `below[n]` of those numbers lie below `n * width`.
+    """
+    found, mixed, bits = np.empty_like(places), mix(np.uint64(seed)), _bits(size)
+    number, place = -1, -1
+    for i in range(len(places)):
+        if places[i] != place + 1 or below[max(number, 0) // width + 1] <= places[i]:
+            stretch = block_of(below, places[i])
+            number, place = stretch * width - 1, below[stretch] - 1
+        while place < places[i]:
+            number += 1
+            place += start <= _position_of(mixed, bits, size, number) < stop
+        found[i] = number
+    return found
+
+
+@kernel
+def drawn_below(
+    seed: int, size: int, start: int, stop: int, width: int, below: np.ndarray, limits: np.ndarray
+) -> np.ndarray:
+    """How many of the numbers of `drawn_at` lie below each limit, which is at most `size`."""
+    found, mixed, bits = np.empty_like(limits), mix(np.uint64(seed)), _bits(size)
+    for i in range(len(limits)):
+        stretch = limits[i] // width
+        found[i] = below[stretch]
+        for number in range(stretch * width, limits[i]):
+            found[i] += start <= _position_of(mixed, bits, size, number) < stop
     return found

@@ -6,7 +6,7 @@ A schedule made from that number continues as the unbroken one does.
 
 from collections.abc import Iterator
 from itertools import chain, islice
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
@@ -55,36 +55,54 @@ class EvenSchedule:
         return np.arange(own, ends[-1], world), edges, ends[1:]
 
 
+class Edges(Protocol):
+    """Where each batch starts, then where the last one stops: an array, or worked out on demand."""
+
+    def __len__(self) -> int: ...
+
+    def take(self, batches: np.ndarray, /) -> np.ndarray: ...
+
+    def searchsorted(self, position: int, side: Literal["right"], /) -> Any: ...
+
+
 class CutSchedule:
     """Batches with given edges. The ranks take the batches in turn."""
 
-    def __init__(self, edges: np.ndarray, start: int, ranks: Ranks, tail: Tail) -> None:
-        self._ranks = ranks
-        self._edges = np.concatenate([[start], edges[edges.searchsorted(start, "right") :]])
-        full, rest = divmod(len(self._edges) - 1, ranks.size)
+    def __init__(self, edges: Edges, start: int, ranks: Ranks, tail: Tail) -> None:
+        self._edges, self._start, self._ranks = edges, start, ranks
+        self._skipped, last = int(edges.searchsorted(start, "right")) - 1, len(edges) - 1
+        full, rest = divmod(last - self._skipped, ranks.size)
         takes_last = {"spread": rest > 0, "drop": False, "uneven": rest > ranks.rank}[tail]
         self.count = full + takes_last
-        if rest and tail == "spread":
-            cuts = [*islice(_spare_cuts(edges, start), ranks.size - rest)]
-            if len(cuts) < ranks.size - rest:
-                raise _unequal(int(edges[-1]) - start, ranks)
-            self._edges = np.sort(np.concatenate([self._edges, cuts]))
+        wanted = ranks.size - rest if rest and tail == "spread" else 0
+        cuts = np.fromiter(islice(_spare_cuts(edges, start), wanted), np.int64)
+        if len(cuts) < wanted:
+            raise _unequal(int(edges.take(np.array([last]))[0]) - start, ranks)
+        self._uncut = int(edges.searchsorted(int(cuts.min()), "right")) - 1 if wanted else last
+        self._tail = np.sort(np.concatenate([edges.take(np.arange(self._uncut, last + 1)), cuts]))
+        """The edges after the first `_uncut` batches."""
 
     def batches(self, first: int, stop: int) -> tuple[np.ndarray, np.ndarray, list[int]]:
         rank, world = self._ranks
         steps = np.arange(first, stop) * world
-        starts, stops = self._edges[steps + rank], self._edges[steps + rank + 1]
+        starts, stops, ends = self._edges_of(np.add.outer((rank, rank + 1, world), steps))
         edges = np.concatenate([[0], np.cumsum(stops - starts)])
         positions = np.arange(edges[-1]) + np.repeat(starts - edges[:-1], stops - starts)
-        return positions, edges, self._edges.take(steps + world, mode="clip").tolist()
+        return positions, edges, ends.tolist()
+
+    def _edges_of(self, batches: np.ndarray) -> np.ndarray:
+        batches = batches + self._skipped
+        edges, uncut = self._tail.take(batches - self._uncut, mode="clip"), batches < self._uncut
+        edges[uncut] = self._edges.take(batches[uncut])
+        return np.maximum(edges, self._start)
 
 
-def _spare_cuts(edges: np.ndarray, start: int) -> Iterator[int]:
+def _spare_cuts(edges: Edges, start: int) -> Iterator[int]:
     """Where batches can be cut, in an order that does not depend on `start`: halves come first."""
 
     def backwards() -> Iterator[tuple[int, int, int]]:
         for batch in range(len(edges) - 1, 0, -1):
-            low, high = int(edges[batch - 1]), int(edges[batch])
+            low, high = edges.take(np.array([batch - 1, batch])).tolist()
             if high <= start:
                 return
             yield low, (low + high) // 2, high

@@ -11,10 +11,15 @@ import xxhash
 
 from shardmill.base.errors import OutOfRange, ShardmillError, unknown
 from shardmill.base.keys import key
+from shardmill.loading.rows import Nested, Rising, Stride, stretches
 from shardmill.store.columns import Column, Values
 from shardmill.store.table import Table
 
 Edit = Callable[[Any, np.ndarray], Any]
+
+_LONG_SLICE = 1 << 16
+_MOST_HASHED = 1 << 27
+"""More rows than this are identified by how they were chosen, which takes no pass over them."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -22,7 +27,7 @@ class View(torch.utils.data.Dataset[Any]):
     """Each place, from 0, holds a row of `table`. A row has an `index`, which choosing keeps."""
 
     table: Table
-    _rows: np.ndarray | None = None
+    _rows: np.ndarray | Rising | None = None
     _indices: np.ndarray | None = None
     _edits: tuple[tuple[str, Edit], ...] = ()
     _hidden: tuple[str, ...] = ()
@@ -45,9 +50,16 @@ class View(torch.utils.data.Dataset[Any]):
         return self._rows is None
 
     @property
+    def rising(self) -> Rising | None:
+        """The rows, if they are worked out on demand and so are known to keep the table's order."""
+        if self._rows is None:
+            return Stride(range(len(self)))
+        return self._rows if isinstance(self._rows, Rising) else None
+
+    @property
     def rows(self) -> np.ndarray:
         """The number of each row in `table`."""
-        return np.arange(len(self)) if self._rows is None else self._rows
+        return np.arange(len(self)) if self._rows is None else np.asarray(self._rows)
 
     @property
     def indices(self) -> np.ndarray:
@@ -59,7 +71,12 @@ class View(torch.utils.data.Dataset[Any]):
         """Differs for other rows, another order of them, or another version of the dataset."""
         if self.is_entire:
             return key(self.table.identity, None)
-        return key(self.table.identity, xxhash.xxh3_64_intdigest(self.rows.tobytes()))
+        if self.rising and len(self) > _MOST_HASHED:
+            return key(self.table.identity, self.rising)
+        digest = xxhash.xxh3_64()
+        for places in stretches(len(self)):
+            digest.update(self.rows_at(places).tobytes())
+        return key(self.table.identity, digest.intdigest())
 
     def rows_at(self, places: Any) -> Any:
         return places if self._rows is None else self._rows[places]
@@ -70,10 +87,17 @@ class View(torch.utils.data.Dataset[Any]):
     def read(self, name: str) -> Values:
         if name in self._hidden:
             raise unknown("column", name, self.columns)
-        return self.apply_edits(name, self.table.read(name, self._rows), self.rows)
+        rows = self.rows
+        return self.apply_edits(name, self.table.read(name, None if self.is_entire else rows), rows)
 
     def subset(self, places: Any) -> Self:
         """The rows at some places, in that order: a list, a range, a slice or a boolean mask."""
+        if isinstance(places, slice):
+            numbers = range(len(self))[places]
+            if numbers.step > 0 and len(numbers) > _LONG_SLICE:
+                places = Stride(numbers)
+        if isinstance(places, Rising) and self.rising and self._indices is None:
+            return replace(self, _rows=places if self.is_entire else Nested(self.rising, places))
         places = checked_places(places, len(self))
         indices = None if self._indices is None else self._indices[places]
         return replace(self, _rows=self.rows_at(places), _indices=indices)

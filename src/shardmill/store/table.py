@@ -18,6 +18,9 @@ PACKED = "packed"
 POSITION_IDS = "position_ids"
 """The one of them that counts from 0 in each document."""
 
+READ_BYTES = 1 << 20
+"""About the size of a stored block."""
+
 Parts = Sequence[tuple[Files, str]]
 """Stored splits, each as its dataset and its name."""
 
@@ -42,7 +45,8 @@ class Table(Protocol):
     """Numbered rows, made of the rows of stored splits. Safe to share among threads.
 
     No byte leaves a table before the checksum of its block has been checked. Methods that take
-    `pages` take int64 rows that are known to exist.
+    `pages` take int64 rows that are known to exist. A table without ragged or image columns
+    may lack the methods for those.
     """
 
     parts: Parts
@@ -56,6 +60,12 @@ class Table(Protocol):
     """How many rows on each side of a row may share data with it."""
     direct: bool = False
     """Whether `item_reader` is quicker than `gather` for a few rows."""
+    adjoining: bool = False
+    """Whether each row's span starts where that of the row before stops, from 0."""
+    span_limit: int = 1 << 46
+    """Spans stay below this number."""
+    joinable: bool = True
+    """Whether `over` can make such rows of other splits. Rows made of chosen ones cannot be."""
 
     @property
     def row_bytes(self) -> float:
@@ -67,6 +77,7 @@ class Table(Protocol):
 
     def over(self, parts: Parts) -> "Table":
         """Rows that are made in the same way of other stored splits."""
+        raise NotImplementedError
 
     def pages(self, private: bool = False) -> Pages:
         """Memory to read through: the shared maps, or else copies that go with the result."""
@@ -83,14 +94,21 @@ class Table(Protocol):
 
     def locate(self, name: str, rows: np.ndarray, pages: Pages) -> np.ndarray:
         """The address of each row of a fixed column, good for as long as `pages` lives."""
+        raise NotImplementedError
 
     def spans(self, name: str, rows: np.ndarray, pages: Pages) -> tuple[np.ndarray, np.ndarray]:
         """Where each row of a ragged column starts and stops among the column's values."""
+        raise NotImplementedError
 
     def gather_spans(
         self, name: str, starts: np.ndarray, stops: np.ndarray, pages: Pages
     ) -> Ragged:
         """Copy spans that lie within a ragged column's values."""
+        raise NotImplementedError
+
+    def load_spans(self, name: str, starts: np.ndarray, stops: np.ndarray, pages: Pages) -> None:
+        """Bring the blocks that hold such spans into `pages`."""
+        raise NotImplementedError
 
     def load(self, names: Iterable[str], rows: np.ndarray, pages: Pages) -> None:
         """Bring the blocks that hold these rows into `pages`."""

@@ -124,7 +124,7 @@ class Recipe:
         asked: Any = self.settings.normalize
         manifest, source = self.table.manifest, self.table.source
         if not isinstance(asked, Mapping):
-            roles = {name: manifest.columns[source(name)].role for name in self.view.columns}
+            roles = {name: self.table.columns[source(name)].role for name in self.view.columns}
             features = [name for name, role in roles.items() if role == "features"]
             asked = dict.fromkeys(features or ["features"], asked)
         own = all(isinstance(how, Normalizer) for how in asked.values())

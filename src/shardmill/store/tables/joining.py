@@ -13,6 +13,11 @@ def join_tables(tables: Sequence[Table]) -> tuple[Table, list[int]]:
     It has the first one's statistics, and labels only if all of the tables have them.
     """
     distinct = list({table.identity: table for table in tables}.values())
+    if len(distinct) > 1 and not all(table.joinable for table in distinct):
+        raise ShardmillError(
+            "Packed or mixed rows cannot be joined to others. Use concat before `packed`, or "
+            "blend the splits with shardmill.mix."
+        )
     first, starts, rows = distinct[0], {}, 0
     expected = _meaning(first)
     for table in distinct:

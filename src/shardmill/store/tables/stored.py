@@ -25,6 +25,8 @@ _SECONDS_A_FILE = 200e-6
 class StoredTable(Table):
     """The rows of one or more stored splits, end to end."""
 
+    adjoining = True
+
     def __init__(self, parts: Parts) -> None:
         self.parts = tuple(parts)
         self.columns = {
@@ -103,6 +105,9 @@ class StoredTable(Table):
             fixed = self.columns[name].kind == "fixed"
             starts, stops = (rows, None) if fixed else self.spans(name, rows, pages)
             pages.addresses(self._array("values", name), starts, stops)
+
+    def load_spans(self, name: str, starts: np.ndarray, stops: np.ndarray, pages: Pages) -> None:
+        pages.addresses(self._array("values", name), starts, stops)
 
     def size(self, name: str) -> int:
         blocks = self._array("values", name)

@@ -21,6 +21,7 @@ class Windows(Table):
         cuts = {name: cut for name, cut in cuts.items() if cut.source not in base.absent}
         self.base, self.parts, self.cuts, self.stride = base, base.parts, cuts, stride
         self.making = f"{base.making}/{cuts}/{stride}"
+        self.span_limit, self.joinable = base.span_limit, base.joinable
         sources = sorted({cut.source for cut in cuts.values()})
         self.columns = {
             name: replace(column, served=False) if column.kind == "ragged" else column
@@ -82,6 +83,9 @@ class Windows(Table):
 
     def load(self, names: Iterable[str], rows: np.ndarray, pages: Pages) -> None:
         self.base.load(set(map(self.source, names)), np.unique(self.owners(rows)), pages)
+
+    def load_spans(self, name: str, starts: np.ndarray, stops: np.ndarray, pages: Pages) -> None:
+        self.base.load_spans(self.source(name), starts, stops, pages)
 
     def size(self, name: str) -> int:
         return self.base.size(self.source(name))

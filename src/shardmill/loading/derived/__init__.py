@@ -1,0 +1,1 @@
+"""Tables that are made of chosen rows at load time: packed blocks and mixtures."""

@@ -1,0 +1,68 @@
+"""Which token ends a document, and which documents have it already."""
+
+from typing import Any
+
+import numpy as np
+
+from shardmill.base.errors import ShardmillError
+from shardmill.loading.rows import stretches
+from shardmill.loading.view import View
+from shardmill.store.files import Files
+from shardmill.store.manifest import ASSETS
+
+IDS = "input_ids"
+
+_SAMPLES, _SAMPLE_ROWS = 8, 64
+
+
+def end_of_text(files: Files) -> int | None:
+    """The id of the tokenizer's end-of-text token, if there is a tokenizer and it has one."""
+    if "eos_id" in files.manifest.attributes:
+        return files.manifest.attributes["eos_id"]
+    # Format 1 has it only in the tokenizer's files. Loading the tokenizer would take seconds.
+    config = tokenizer_file(files, "tokenizer_config.json")
+    token = (tokenizer_file(files, "special_tokens_map.json") | config).get("eos_token")
+    if token is None:
+        return None
+    text = token["content"] if isinstance(token, dict) else token
+    added = [t | {"id": int(n)} for n, t in config.get("added_tokens_decoder", {}).items()]
+    for entry in added or tokenizer_file(files, "tokenizer.json").get("added_tokens", []):
+        if entry["content"] == text:
+            return entry["id"]
+    raise ShardmillError(
+        f"The tokenizer's files in {files.folder} give no id for {text!r}. Pass "
+        "eos_id=data.tokenizer.eos_token_id."
+    )
+
+
+def tokenizer_file(files: Files, name: str) -> dict[str, Any]:
+    """A JSON file of the stored tokenizer; empty if there is none."""
+    name = f"tokenizer/{name}"
+    return files.json_asset(name) if f"{ASSETS}/{name}" in files.manifest.files else {}
+
+
+def lacking_end(documents: View, end: int | None) -> bool | np.ndarray:
+    """Whether the documents need `end` after them: one answer for all, or else one for each.
+
+    A template ends all documents or none, so a few rows from across the view settle it. Only
+    if those disagree is every document's last token read.
+    """
+    rows = len(documents)
+    if end is None or not rows:
+        return False
+    firsts = np.arange(_SAMPLES) * max(rows - _SAMPLE_ROWS, 0) // (_SAMPLES - 1)
+    sample = np.unique(np.add.outer(firsts, np.arange(min(rows, _SAMPLE_ROWS))))
+    lacking = _lack(documents, sample, end)
+    if lacking.all() or not lacking.any():
+        return bool(lacking[0])
+    return np.concatenate([_lack(documents, places, end) for places in stretches(rows, size=4096)])
+
+
+def _lack(documents: View, places: np.ndarray, end: int) -> np.ndarray:
+    table = documents.table
+    pages = table.pages()
+    starts, stops = table.spans(IDS, documents.rows_at(places), pages)
+    lacking = starts == stops
+    stops = stops[~lacking]
+    lacking[~lacking] = table.gather_spans(IDS, stops - 1, stops, pages).values != end
+    return lacking

@@ -1,0 +1,141 @@
+"""Which documents lie in which block: end to end, or fitted together whole."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from shardmill.base.errors import ShardmillError
+from shardmill.loading.derived.ending import IDS
+from shardmill.loading.derived.fitting import fit
+from shardmill.loading.rows import MOST_MARKS, STRETCH, stretches
+from shardmill.loading.view import View
+
+POOL_TOKENS = 32 << 20
+"""Whole rows are fitted with neighbours that have this many tokens, so that streaming works."""
+_POOL_BLOCKS = 1024
+
+
+@dataclass(frozen=True)
+class Documents:
+    view: View
+    lacking: bool | np.ndarray
+    """Whether all, or each, get the end-of-text token after them."""
+
+    def added(self, places: np.ndarray) -> np.ndarray:
+        if isinstance(self.lacking, np.ndarray):
+            return self.lacking[places]
+        return np.full(len(places), self.lacking)
+
+    def lengths(self, places: np.ndarray) -> np.ndarray:
+        """With the token that is added."""
+        return self.view.table.lengths(IDS, self.view.rows_at(places)) + self.added(places)
+
+
+class Contents(NamedTuple):
+    """Block `b` is the start of the documents `edges[b]` to `edges[b + 1]`, less `skips[b]` ids."""
+
+    places: np.ndarray
+    edges: np.ndarray
+    skips: np.ndarray
+
+
+class Layout(Protocol):
+    blocks: int
+
+    def contents(self, blocks: np.ndarray) -> Contents: ...
+
+    def neighbourhoods(self, blocks: int) -> np.ndarray:
+        """The first of each run of blocks that are read together, at best `blocks` of them."""
+
+
+class EndToEnd(Layout):
+    """It notes where every `_stride`th document starts, and finds the others when it reads."""
+
+    def __init__(self, documents: Documents, length: int) -> None:
+        view, table = documents.view, documents.view.table
+        self._length, self._count = length, len(view)
+        self._stride = stride = -(-len(view) // MOST_MARKS)
+        if view.is_entire and table.adjoining and isinstance(documents.lacking, bool):
+            # The stored offsets have summed the lengths already.
+            def starts(rows: np.ndarray) -> np.ndarray:
+                return table.spans(IDS, rows, table.pages())[0] + rows * documents.lacking
+
+            marks = stretches(-(-len(view) // stride), size=max(STRETCH // stride, 1))
+            last = np.array([len(view) - 1])
+            parts = [starts(numbers * stride) for numbers in marks]
+            self._marks = np.concatenate([*parts, starts(last) + documents.lengths(last)])
+        else:
+            sums = [
+                np.add.reduceat(documents.lengths(places), np.arange(0, len(places), stride))
+                for places in stretches(len(view), size=max(STRETCH // stride, 1) * stride)
+            ]
+            self._marks = np.concatenate([[0], *sums]).cumsum()
+        self.blocks = -(-int(self._marks[-1]) // length)
+
+    def contents(self, blocks: np.ndarray) -> Contents:
+        tokens = blocks * self._length
+        marks = self._marks[1:].searchsorted(tokens, "right")
+        stops = self._marks.searchsorted(tokens + self._length) * self._stride
+        places, edges = _runs(marks * self._stride, np.minimum(stops, self._count))
+        return Contents(places, edges, tokens - self._marks[marks])
+
+    def neighbourhoods(self, blocks: int) -> np.ndarray:
+        return np.arange(0, self.blocks, blocks)
+
+
+class Fitted(Layout):
+    def __init__(self, documents: Documents, length: int) -> None:
+        view = documents.view
+        self._places = np.empty(len(view), np.min_scalar_type(len(view)))
+        edges, self._pools, taken, self.blocks = [np.zeros(1, np.int64)], [], 0, 0
+        for first, lengths in _pools(documents, max(POOL_TOKENS, _POOL_BLOCKS * length)):
+            if lengths.max() > length:
+                raise _too_long(documents, first + int(lengths.argmax()), length)
+            places, own = fit(lengths, length)
+            self._places[taken : taken + len(places)] = places.astype(np.int64) + first
+            edges.append(own[1:] + taken)
+            self._pools.append(self.blocks)
+            taken, self.blocks = taken + len(places), self.blocks + len(own) - 1
+        self._edges = np.concatenate(edges)
+
+    def contents(self, blocks: np.ndarray) -> Contents:
+        seats, edges = _runs(self._edges[blocks], self._edges[blocks + 1])
+        return Contents(self._places[seats].astype(np.int64), edges, np.zeros_like(blocks))
+
+    def neighbourhoods(self, blocks: int) -> np.ndarray:
+        return np.array(self._pools, np.int64)
+
+
+def _pools(documents: Documents, tokens: int) -> Iterator[tuple[int, np.ndarray]]:
+    """The first place and the lengths of runs of documents with one to two times `tokens`."""
+    first, lengths = 0, np.zeros(0, np.int64)
+    for places in stretches(len(documents.view)):
+        lengths = np.concatenate([lengths, documents.lengths(places)])
+        ends = lengths.cumsum()
+        cuts = ends.searchsorted(np.arange(tokens, ends[-1] - tokens + 1, tokens))
+        *pools, lengths = np.split(lengths, np.unique(cuts[cuts > 0]))
+        for pool in pools:
+            yield first, pool
+            first += len(pool)
+    if len(lengths):
+        yield first, lengths
+
+
+def _runs(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The numbers of some ranges end to end, and where each range starts among them."""
+    counts, edges = stops - starts, np.zeros(len(starts) + 1, np.int64)
+    counts.cumsum(out=edges[1:])
+    return np.arange(edges[-1]) + (starts - edges[:-1]).repeat(counts), edges
+
+
+def _too_long(documents: Documents, place: int, length: int) -> ShardmillError:
+    places, view = np.array([place]), documents.view
+    added = int(documents.added(places)[0])
+    return ShardmillError(
+        f"Row {view.indices_at(places)[0]} of {view.table.files.folder} has "
+        f"{documents.lengths(places)[0]:,} tokens{' with its end-of-text token' * added}, and a "
+        f"block holds {length:,}. Raise the length, pass cut=True, or build the dataset with "
+        f"`max_length: {length - added}`."
+    )
