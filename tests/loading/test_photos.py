@@ -194,7 +194,7 @@ def test_ranks_and_resuming_give_the_same_images(tmp_path, options):
     assert_same(by_index(begun, second), whole)
 
 
-@pytest.mark.parametrize("skew", [{}])
+@pytest.mark.parametrize("skew", [{}, {"rotation": [0, 180]}])
 def test_clients_and_their_silos(data, tmp_path, skew):
     client = data.partition("iid", clients=2, **skew)[1]
     expected = [planes(opened(FILES[row])) for row in client["train"].indices]

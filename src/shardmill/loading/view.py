@@ -12,7 +12,7 @@ import xxhash
 from shardmill.base.errors import OutOfRange, ShardmillError, unknown
 from shardmill.base.keys import key
 from shardmill.loading.rows import Nested, Rising, Stride, stretches
-from shardmill.store.columns import Column, Values
+from shardmill.store.columns import Column, Values, stored_with
 from shardmill.store.table import Table
 
 Edit = Callable[[Any, np.ndarray], Any]
@@ -87,8 +87,21 @@ class View(torch.utils.data.Dataset[Any]):
     def read(self, name: str) -> Values:
         if name in self._hidden:
             raise unknown("column", name, self.columns)
+        if self.is_edited(name) and self.table.columns[name].encoded:
+            return self._edited_files(name)
         rows = self.rows
         return self.apply_edits(name, self.table.read(name, None if self.is_entire else rows), rows)
+
+    def _edited_files(self, name: str) -> Values:
+        from shardmill.images.decoding import Pictures
+        from shardmill.images.encoded import rewritten
+
+        column, rows = self.table.columns[name], self.rows
+        stored = {side: self.table.read(side, rows) for side in stored_with(name, column)}
+        return rewritten(
+            Pictures(name, column, stored),
+            lambda image, at: self.apply_edits(name, image[None], rows[at : at + 1])[0],
+        )
 
     def subset(self, places: Any) -> Self:
         """The rows at some places, in that order: a list, a range, a slice or a boolean mask."""

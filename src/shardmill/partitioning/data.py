@@ -154,14 +154,23 @@ class Data:
             ordered = [classes[value] if value >= 0 else NO_LABEL for value in ordered]
         return ids, ordered
 
-    def input_column(self, name: str | None = None) -> str:
-        """The column that holds the model's input, unless the user names one."""
+    def input_column(self, name: str | None = None, encoded: bool = False) -> str:
+        """The column that holds the model's input, unless the user names one.
+
+        It has one shape, or with `encoded` it may hold image files.
+        """
         inputs = [n for n, c in self.train.columns.items() if c.role in ("image", "features")]
         served = [n for n in inputs if self.train.columns[n].served]
         if name is None and not served:
             raise ShardmillError("This needs images or features, and the dataset has neither.")
         name = name or served[0]
-        if self.train.column(name).kind != "fixed":
+        column = self.train.column(name)
+        if column.encoded and not encoded:
+            raise ShardmillError(
+                f"This needs images of one shape, and {name!r} holds image files. Build the "
+                "dataset with `store: pixels` and a `size`."
+            )
+        if column.kind != "fixed" and not column.encoded:
             raise ShardmillError(
                 f"This needs rows of one shape, and those of {name!r} differ in length. "
                 "Build the dataset as windows."

@@ -18,7 +18,7 @@ def skewed_column(data: Data) -> str | None:
     """The column that `noise` and `rotation` change, or None if neither is asked for."""
     if not (data.common.noise or data.common.rotation):
         return None
-    name = data.input_column()
+    name = data.input_column(encoded=True)
     if data.common.rotation and data.train.columns[name].role != "image":
         raise ShardmillError(f"`rotation` needs images, and {name!r} has none. Use `noise`.")
     return name
