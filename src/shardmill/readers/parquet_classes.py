@@ -21,20 +21,24 @@ def class_names(schema: pa.Schema, column: str) -> list[str] | None:
 
 
 def named_labels(source: Source, names: list[str], ids: pa.Array, file: Path | str) -> pa.Array:
-    """Declare a file's `class_names` to `source`, and give the labels of `ids` as text."""
+    """`declare_classes`, then `labels_of`."""
     declare_classes(source, names, file)
-    return labels_named(names, ids, file)
+    return labels_of(names, ids, file)
 
 
 def declare_classes(source: Source, names: list[str], file: Path | str) -> None:
-    """In such a file -1 means that a row has no label. It is dropped and counted, unless its whole
-    split has none."""
+    """Give `source` a file's `class_names`.
+
+    In such a file -1 means that a row has no label. It is dropped and counted, unless its whole
+    split has none.
+    """
     if source.classes not in (None, names):
         raise ShardmillError(f"{file} names other classes than the files before it. Align them.")
     source.classes, source.dropped_as = names, "rows dropped: no label"
 
 
-def labels_named(names: list[str], ids: pa.Array, file: Path | str) -> pa.Array:
+def labels_of(names: list[str], ids: pa.Array, file: Path | str) -> pa.Array:
+    """The labels of a file that has `class_names`, as text."""
     # Classes named like numbers would be taken for the ids.
     by_name = any(isinstance(canonical(name), int) for name in names)
     coded = ids.dictionary_encode(null_encoding="encode")

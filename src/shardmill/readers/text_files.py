@@ -48,11 +48,15 @@ class Encoded:
 
 
 @contextmanager
-def open_bytes(path: Path) -> Iterator[pa.NativeFile]:
-    """A file's bytes, unpacked if its suffix says so. Faults in reading it name the file."""
+def open_bytes(path: Path, data: bytes | None = None) -> Iterator[pa.NativeFile]:
+    """A file's bytes, unpacked if its suffix says so. Faults in reading it name the file.
+
+    `data` is what the file holds, where that has been read already.
+    """
     try:
         codec = _CODECS.get(path.suffix.lower())
-        with pa.input_stream(pa.OSFile(os.fsencode(path)), codec) as stream:
+        raw = pa.OSFile(os.fsencode(path)) if data is None else pa.BufferReader(data)
+        with pa.input_stream(raw, codec) as stream:
             yield stream
     except OSError as error:
         raise ShardmillError(
@@ -62,14 +66,19 @@ def open_bytes(path: Path) -> Iterator[pa.NativeFile]:
 
 @contextmanager
 def open_text(
-    path: Path, newline: str | None = None, *, encoding: str = UTF8, option: str = "encoding"
+    path: Path,
+    newline: str | None = None,
+    *,
+    encoding: str = UTF8,
+    option: str = "encoding",
+    data: bytes | None = None,
 ) -> Iterator[TextIO]:
     """A file's text without its byte-order mark.
 
     `newline` is as for `open`. A decoding error tells the user to set `option`.
     """
     try:
-        with _decoded(path, encoding, "strict", newline) as stream:
+        with _decoded(path, encoding, "strict", newline, data) as stream:
             if "\0" in stream.buffer.peek(4)[:4].decode(encoding, "ignore"):
                 raise UnicodeError("UTF-16 with no byte-order mark passes for other encodings")
             yield stream
@@ -95,8 +104,10 @@ def not_decodable(path: Path, encoding: str, option: str = "encoding") -> Shardm
 
 
 @contextmanager
-def _decoded(path: Path, encoding: str, errors: str, newline: str | None) -> Iterator[Any]:
-    with open_bytes(path) as raw:
+def _decoded(
+    path: Path, encoding: str, errors: str, newline: str | None, data: bytes | None = None
+) -> Iterator[Any]:
+    with open_bytes(path, data) as raw:
         stream, mark = io.BufferedReader(raw), _BYTE_ORDER_MARK.encode(encoding, "ignore")
         if stream.peek(len(mark)).startswith(mark):
             stream.read(len(mark))

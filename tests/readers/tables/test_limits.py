@@ -5,7 +5,7 @@ import json
 import pytest
 
 from shardmill.readers.sequences import joined
-from shardmill.readers.tables import delimited, json_rows, layout, lines
+from shardmill.readers.tables import json_rows, layout, lines
 
 
 def nested(depth):
@@ -52,7 +52,7 @@ def test_blank_lines_in_a_wide_table(build):
     ids=lambda value: value[:12],
 )
 def test_the_size_of_a_row(refusal, monkeypatch, reader, name, content, words):
-    for module in (delimited, json_rows, lines):
+    for module in (json_rows, lines):
         monkeypatch.setattr(module, "MOST_ROW_CHARACTERS", 1000)
     for module in (json_rows, layout, lines):
         monkeypatch.setattr(module, "BLOCK", 100)

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shardmill import open_dataset
-from shardmill.ingest import backlog
+from shardmill.ingest.units import Facts
 from shardmill.readers.tables import json_rows, table
 from shardmill.readers.tables import lines as lines_module
 from support import run_entry
@@ -50,9 +50,9 @@ def test_every_format_gives_the_same_rows(build, name):
     mark=st.sampled_from(",;|"),
     end=st.sampled_from(["\n", "\r\n"]),
     quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
-    block=st.integers(1, 80),
+    sizes=st.tuples(st.integers(1, 80), st.integers(1, 200)),
 )
-def test_what_the_csv_module_writes_comes_back(tmp_path_factory, texts, mark, end, quoting, block):
+def test_what_the_csv_module_writes_comes_back(tmp_path_factory, texts, mark, end, quoting, sizes):
     texts = [text.replace("\r", "\r\n") if end == "\n" else text for text in texts]
     written, lines = io.StringIO(), []
     writer = csv.writer(written, delimiter=mark, lineterminator=end, quoting=quoting)
@@ -63,8 +63,9 @@ def test_what_the_csv_module_writes_comes_back(tmp_path_factory, texts, mark, en
     file = tmp_path_factory.getbasetemp() / "written.csv"
     file.write_bytes(written.getvalue().encode())
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(lines_module, "BLOCK", block)
-        batches = [batch for _, batch in table.read(file, table.Options(text="text")).batches]
+        patch.setattr(lines_module, "BLOCK", sizes[0])
+        units = table.read(file, table.Options(text="text")).plan(sizes[1])
+        batches = [batch for unit in units for _, batch in unit.read(Facts())]
     assert [x for batch in batches for x in batch["text"].to_pylist()] == texts
     assert [x for batch in batches for x in batch["source_line"].to_pylist()] == lines
 
@@ -91,7 +92,6 @@ def test_words_for_nothing_stay_text(build):
 
 def test_a_kept_column_gets_the_type_that_fits_all_its_rows(build, monkeypatch):
     monkeypatch.setattr(lines_module, "BLOCK", 64)
-    monkeypatch.setattr(backlog, "HELD_BYTES", 500)
     content = "text,whole,half,word,gap,index\n" + "t,1,1,1,1,1\n" * 200 + "t,2,2.5,two,,2\n"
     data = build("table", content, text="text")
     assert [data[x][-2:] for x in ("whole", "half", "word")] == [[1, 2], [1, 2.5], ["1", "two"]]

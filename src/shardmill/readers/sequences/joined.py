@@ -12,7 +12,7 @@ import numpy as np
 from shardmill.base.errors import ShardmillError
 from shardmill.ingest.source import MOST_ROW_BYTES
 from shardmill.readers.tables.cells import Cells
-from shardmill.readers.tables.delimited import TITLE_ROWS, Stretch, parse
+from shardmill.readers.tables.delimited import TITLE_ROWS, Block, parse
 from shardmill.readers.tables.layout import NO_SEPARATOR, Dialect, Layout, Needs, read_layout
 from shardmill.readers.tables.lines import with_line_feeds
 from shardmill.readers.text_files import COMPRESSED_SUFFIXES, open_text
@@ -35,7 +35,7 @@ def read_joined(
         signs = len(top), top[layout.header or 0 :], _signs(body, layout)
         if signs != (model := model or signs):
             raise ShardmillError(f"{file} is not laid out like {files[0][0]}.")
-        parts.append(Stretch(file, layout.lines + 1, body))
+        parts.append(Block(file, layout.lines + 1, body.encode()))
     counts[TITLE_ROWS] += layout.titles * len(parts)
     cells = parse(parts, layout, needs, counts)
     if (bare := np.bincount(cells.owners, minlength=len(parts)) == 0).any():

@@ -27,7 +27,7 @@ from shardmill.readers.tables.cells import (
     distinct,
     listed,
 )
-from shardmill.readers.tables.column_types import FEATURE, TIME, Rows
+from shardmill.readers.tables.column_types import FEATURE, TIME, Rows, stored
 from shardmill.readers.tables.features import Channels
 from shardmill.readers.tables.files import TableFiles, Tables
 from shardmill.readers.tables.labels import LabelPer, check_label
@@ -55,8 +55,8 @@ class Options(TableFiles, Steps):
 
 
 def read(path: Path, options: Options) -> Source:
-    source = Source([])
-    source.batches = _in_pieces(options.batches(_splits(path, options, source), source))
+    source = options.source()
+    source.batches = _in_pieces(stored(_splits(path, options, source), source, options.dtype))
     return source
 
 
@@ -65,7 +65,7 @@ def _splits(path: Path, options: Options, source: Source) -> Iterator[Rows]:
     used = listed(options.id, options.time, options.label, options.keep)
     wanted = listed(used, options.columns, options.ignore)
     tables = Tables(path, options, source, wanted, listed(options.label), Needs(numeric=True))
-    head = tables.head()
+    head = tables.head
     channels = Channels(head, options, used, source)
     labels = SequenceLabels(options, options.label_per, options.regression, source)
     names, dates = {head.name(column): column for column in used}, options.dates

@@ -16,7 +16,7 @@ from shardmill.readers.sequences.patterns import Example, Pattern, examples
 from shardmill.readers.sequences.side_table import SideTable, rows_for
 from shardmill.readers.sequences.steps import SequenceLabels
 from shardmill.readers.tables.cells import as_text, file_names, listed
-from shardmill.readers.tables.column_types import Rows
+from shardmill.readers.tables.column_types import Rows, stored
 from shardmill.readers.tables.labels import check_label
 
 Patterns = str | Annotated[dict[str, str], Field(min_length=1)]
@@ -71,8 +71,8 @@ class Options(Lines, NamedSplits):
 
 
 def read(path: Path, options: Options) -> Source:
-    source = Source([], attributes={"align": options.align or "start"})
-    source.batches = options.batches(_rows(path, options, source), source)
+    source = options.source(align=options.align or "start")
+    source.batches = stored(_rows(path, options, source), source, options.dtype)
     return source
 
 

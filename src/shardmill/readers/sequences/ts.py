@@ -18,7 +18,7 @@ from shardmill.readers.sequences.times import DateOrder
 from shardmill.readers.sequences.ts_header import Header, read_header
 from shardmill.readers.sequences.ts_series import series
 from shardmill.readers.tables.cells import Cells, matches, typed_cells
-from shardmill.readers.tables.column_types import FEATURE, Rows
+from shardmill.readers.tables.column_types import FEATURE, Rows, stored
 from shardmill.readers.tables.features import Numbers
 from shardmill.readers.tables.files import format_suffix, relative
 from shardmill.readers.tables.lines import blocks
@@ -37,8 +37,8 @@ def read(path: Path, options: Options) -> Source:
     files = [x for x in visible_files(path) if x == path or format_suffix(x.name) == ".ts"]
     if not files:
         raise ShardmillError(f"{path} holds no .ts file. Check `input`.")
-    source = Source([])
-    source.batches = options.batches(_rows(path, files, options, source), source)
+    source = options.source()
+    source.batches = stored(_rows(path, files, options, source), source, options.dtype)
     return source
 
 

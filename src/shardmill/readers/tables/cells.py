@@ -106,12 +106,16 @@ class Cells:
         return {SOURCE_FILE: files, SOURCE_LINE: to_arrow(self.lines)}
 
 
-def typed_cells(table: pa.Table, file: str, lines: np.ndarray) -> Cells:
+def typed_cells(
+    table: pa.Table, file: str, lines: np.ndarray, metadata: pa.Schema | None = None
+) -> Cells:
     """Text, numbers and lists. A field `b` of an object `a` becomes the column `a.b`."""
     while any(pa.types.is_struct(field.type) for field in table.schema):
         table = table.flatten()
     columns = dict(zip(table.column_names, map(_plain, map(to_arrow, table.columns)), strict=True))
-    return Cells(columns, [file], np.zeros(len(lines), np.int32), lines, typed=True)
+    return Cells(
+        columns, [file], np.zeros(len(lines), np.int32), lines, typed=True, metadata=metadata
+    )
 
 
 def _plain(array: pa.Array) -> pa.Array:

@@ -1,21 +1,22 @@
-"""The type in which each column is stored, settled from facts about all of its rows."""
+"""The type in which each column is stored, settled from facts about all of its rows.
 
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass, replace
+Units store their rows in the types of the input's first rows, or wider ones where they must. Once
+the facts of all are known, the few that chose otherwise than the whole are read again.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from shardmill.base.errors import ShardmillError
-from shardmill.ingest.arrow import from_arrow, is_ragged, is_text, record_batch
-from shardmill.ingest.backlog import after_all
+from shardmill.ingest.arrow import is_ragged, is_text, record_batch
 from shardmill.ingest.source import CLASS, FEATURES, LABEL, TARGET, Source
-from shardmill.ingest.units import Batches
-from shardmill.readers.tables.cells import Cells, as_text, flags, folded, holds_numbers, matches
-from shardmill.readers.tables.numbers import holds_words, try_numbers
+from shardmill.ingest.units import Batches, Facts, FileUnit
+from shardmill.readers.tables.cells import Cells, as_text, folded
+from shardmill.readers.tables.kept import Held, held_in, keyed_names, narrowed
 from shardmill.store.columns import INDEX, SOURCE_FILE, SOURCE_LINE, Ragged, Traits
 
 FEATURE, TIME = "features", "time"
@@ -24,12 +25,9 @@ Precision = Literal["auto", "float32", "float64"]
 
 MOST_ERROR = 0.01
 MOST_ERROR_IN_RANGE = 0.001
-MOST_SPELLINGS = 100_000
 
-# Leading zeros, a plus sign, more digits than a float holds, or a word: an id, not a quantity.
-_ID = (
-    r"\s*(?:-?0\d.*|\+\d+|-?\d{16,}|\d+[eE]\d+|(?i:true|false)|\([^.,]*|[^.,]*\d-|\d+(?: \d+)+)\s*"
-)
+_NOTE = "column types"
+_RESERVED = (LABEL, INDEX, SOURCE_FILE, SOURCE_LINE, "")
 
 
 class Rows(NamedTuple):
@@ -40,59 +38,174 @@ class Rows(NamedTuple):
     """The rows' places, and the columns that are stored so that a partition can name them."""
 
 
-def stored(
-    blocks: Iterable[Rows], source: Source, precision: Precision, wait: bool = True
-) -> Batches:
-    """The rows as record batches of one schema. Unless they must `wait`, no type is in doubt."""
-    extremes: dict[str, np.ndarray] = {}
-    kept: dict[str, _Facts] = {}
-    names: dict[str, str] = {}
-    taken = {LABEL, INDEX, SOURCE_FILE, SOURCE_LINE, ""}
-    time_types, total = set(), 0
+@dataclass(frozen=True)
+class _Types:
+    precision: Precision
+    numbers: dict[str, str] = field(default_factory=dict)
+    """The dtype of each of the reader's own columns of numbers."""
+    kept: dict[str, tuple[str, pa.DataType]] = field(default_factory=dict)
+    """The stored name and type of each kept column, by its key."""
+    certain: tuple[str, ...] = ()
+    """The keys of the kept columns whose type no other rows can change."""
 
-    def surveyed() -> Iterator[Rows]:
-        nonlocal total
-        for split, made, cells in blocks:
-            made = {name: column for name, column in made.items() if column is not None}
-            for name, values in _numeric(made).items():
-                if name == TIME:
-                    time_types.add(values.dtype)
-                elif precision == "auto":
-                    found = _extremes(values)
-                    extremes[name] = np.fmax(extremes.get(name, found), found)
-            taken.update(map(folded, made))
-            for key, name in _keyed(cells).items():
-                if key not in names:
-                    names[key] = _free_name(name, taken)
-                if not any(map(is_text, kept.setdefault(key, _Facts()).types)):
-                    kept[key] += _facts(cells, name)
-            total += len(cells)
-            yield Rows(split, made, cells)
 
-    types: dict[str, pa.DataType] = {}
-    for split, made, cells in after_all(surveyed(), _size) if wait else surveyed():
-        types = types or {key: facts.type(total) for key, facts in kept.items()}
-        _describe(made, source)
-        for name, values in _numeric(made).items():
-            kind = np.result_type(*time_types) if name == TIME else precision
-            if name in extremes:
-                blurred = _blurred(extremes[name])
-                source.counts[f"channels of {name} that need float64"] = blurred
-                kind = "float64" if blurred else "float32"
-            made[name] = _as_type(made[name], values, kind)
-        keyed = _keyed(cells)
-        others = {names[x]: _as_kept(cells, keyed.get(x), kind) for x, kind in types.items()}
-        yield split, record_batch(made | others | cells.sources())
+@dataclass
+class _Seen:
+    """What some rows hold, and the types that they were given."""
+
+    rows: int = 0
+    extremes: dict[str, np.ndarray] = field(default_factory=dict)
+    times: set[str] = field(default_factory=set)
+    made: set[str] = field(default_factory=set)
+    names: dict[str, str] = field(default_factory=dict)
+    held: dict[str, Held] = field(default_factory=dict)
+    given: list[_Types] = field(default_factory=list)
+
+    def extend(self, later: "_Seen") -> None:
+        self.rows += later.rows
+        self.times |= later.times
+        self.made |= later.made
+        for name, found in later.extremes.items():
+            self.extremes[name] = np.fmax(self.extremes.get(name, found), found)
+        for key, name in later.names.items():
+            self.names.setdefault(key, name)
+        for key, held in later.held.items():
+            self.held[key] = self.held.get(key, Held()) + held
+
+    def types(self, precision: Precision) -> _Types:
+        numbers = {x: "float64" if _blurred(y) else "float32" for x, y in self.extremes.items()}
+        if self.times:
+            numbers[TIME] = np.result_type(*self.times).name
+        taken, kept = {*_RESERVED, *map(folded, self.made)}, {}
+        for key, name in self.names.items():
+            kept[key] = _free_name(name, taken), self.held.get(key, Held()).type(self.rows)
+        certain = tuple(key for key, held in self.held.items() if held.text)
+        return _Types(precision, numbers, kept, certain)
+
+    def settled(self, source: Source, precision: Precision) -> _Types:
+        """The types, given that these are all rows."""
+        for name, found in self.extremes.items():
+            source.counts[f"channels of {name} that need float64"] = _blurred(found)
+        return replace(self.types(precision), certain=tuple(self.names))
+
+
+def read_in_units(
+    source: Source,
+    first: Rows,
+    precision: Precision,
+    plan: Callable[[int], Iterable[FileUnit]],
+    check: Callable[[Sequence[Facts]], None] = lambda facts: None,
+) -> None:
+    """Give `source` the traits of its `first` rows, and the units of `plan`.
+
+    Their reader is `typed_rows`, and their settings a function from a unit and its facts to `Rows`.
+    `check` sees the facts of all units, to refuse what does not agree.
+    """
+    _describe(first.made, source)
+    top = _survey(first, _Types(precision))[0]
+    guess = top.types(precision)
+
+    def settle(units: list[FileUnit], facts: list[Facts]) -> list[FileUnit]:
+        check(facts)
+        whole = _Seen(names=top.names, held={key: top.held[key] for key in guess.certain})
+        for found in facts:
+            whole.extend(found.notes[_NOTE])
+        types = whole.settled(source, precision)
+        return [
+            unit
+            if all(_agrees(given, types) for given in found.notes[_NOTE].given)
+            else replace(unit, settings=(unit.settings[0], types))
+            for unit, found in zip(units, facts, strict=True)
+        ]
+
+    source.units = lambda size: [replace(x, settings=(x.settings, guess)) for x in plan(size)]
+    source.settle = settle
+
+
+def typed_rows(unit: FileUnit, facts: Facts) -> Batches:
+    """The reader of the units of `read_in_units`."""
+    read, types = unit.settings
+    seen = facts.notes[_NOTE] = _Seen()
+    for rows in read(unit, facts):
+        found, arrays = _survey(rows, types)
+        seen.extend(found)
+        if (given := _widened(types, found)) not in seen.given:
+            seen.given.append(given)
+        yield rows.split, _batch(rows, given, arrays)
+
+
+def stored(blocks: Iterable[Rows], source: Source, precision: Precision) -> Batches:
+    """Rows that are all in memory at once, as record batches of one schema."""
+    whole, waiting = _Seen(), []
+    for rows in blocks:
+        found, arrays = _survey(rows, _Types(precision))
+        whole.extend(found)
+        waiting.append((rows, arrays))
+        _describe(rows.made, source)
+    types = whole.settled(source, precision)
+    for rows, arrays in waiting:
+        yield rows.split, _batch(rows, types, arrays)
+
+
+def _survey(rows: Rows, types: _Types) -> tuple[_Seen, dict[str, pa.Array]]:
+    """The facts of some rows, and those of their kept columns that had to be narrowed for it."""
+    seen = _Seen(len(rows.kept), made=set(rows.made), names=keyed_names(rows.kept))
+    for name, values in _numeric(rows.made).items():
+        if name == TIME:
+            seen.times.add(values.dtype.name)
+        elif types.precision == "auto":
+            seen.extremes[name] = _extremes(values)
+    arrays = {}
+    for key, name in seen.names.items():
+        if key not in types.certain:
+            arrays[key] = narrowed(rows.kept, name)
+            seen.held[key] = held_in(rows.kept.columns[name], arrays[key])
+    return seen, arrays
+
+
+def _widened(types: _Types, seen: _Seen) -> _Types:
+    """`types`, but for the columns in which they cannot hold these rows."""
+    own = seen.types(types.precision)
+    numbers = {x: np.promote_types(types.numbers.get(x, y), y).name for x, y in own.numbers.items()}
+    for name, found in seen.extremes.items():
+        if not np.isinf(found[0]).any():  # No value overflows.
+            numbers[name] = types.numbers.get(name, numbers[name])
+    kept = dict(types.kept)
+    for key, (name, kind) in types.kept.items():
+        if key not in types.certain:
+            both = Held(frozenset([kind])) + seen.held.get(key, Held())
+            kept[key] = name, both.type(seen.rows)
+    taken = {*_RESERVED, *map(folded, [*seen.made, *(name for name, _ in kept.values())])}
+    for key in seen.names:
+        if key not in kept:
+            kept[key] = _free_name(seen.names[key], taken), own.kept[key][1]
+    return _Types(types.precision, numbers, kept)
+
+
+def _agrees(given: _Types, types: _Types) -> bool:
+    same_kept = list(given.kept.items()) == list(types.kept.items())
+    return same_kept and given.numbers.items() <= types.numbers.items()
+
+
+def _batch(rows: Rows, types: _Types, arrays: dict[str, pa.Array]) -> pa.RecordBatch:
+    columns = {name: column for name, column in rows.made.items() if column is not None}
+    for name, values in _numeric(columns).items():
+        columns[name] = _as_type(columns[name], values, types.numbers.get(name, types.precision))
+    cells, keyed = rows.kept, keyed_names(rows.kept)
+    for key, (name, kind) in types.kept.items():
+        if key not in keyed:
+            columns[name] = pa.nulls(len(cells), kind)
+        elif is_text(kind):
+            columns[name] = as_text(cells.columns[keyed[key]])
+        else:
+            array = arrays[key] if key in arrays else narrowed(cells, keyed[key])
+            columns[name] = array.cast(kind, safe=False)
+    return record_batch(columns | cells.sources())
 
 
 def _numeric(made: dict[str, Any]) -> dict[str, np.ndarray]:
     values = {name: x.values if isinstance(x, Ragged) else x for name, x in made.items()}
     return {name: x for name, x in values.items() if isinstance(x, np.ndarray)}
-
-
-def _size(rows: Rows) -> int:
-    columns = (*(rows.made | _numeric(rows.made)).values(), *rows.kept.columns.values())
-    return sum(column.nbytes for column in columns)
 
 
 def _describe(made: dict[str, Any], source: Source) -> None:
@@ -137,110 +250,6 @@ def _as_type(column: np.ndarray | Ragged, values: np.ndarray, kind: Any) -> np.n
     except FloatingPointError:
         raise ShardmillError("A value is too large for float32. Set `dtype: float64`.") from None
     return Ragged(values, column.offsets) if isinstance(column, Ragged) else values
-
-
-@dataclass(frozen=True)
-class _Facts:
-    """What some rows of a kept column hold. The facts of two runs of rows add up."""
-
-    types: frozenset[pa.DataType] = frozenset()
-    filled: int = 0
-    decimals: frozenset[int] = frozenset()
-    """The numbers of decimals that its numbers are written with."""
-    padded: bool = False
-    """Whether any decimals end in 0. Only then can two spellings be one number."""
-    spellings: tuple[np.ndarray, ...] | None = ()
-    """Each number, with how many decimals it has as its imaginary part. None: too many to keep."""
-
-    def __add__(self, other: "_Facts") -> "_Facts":
-        spellings = None
-        if self.spellings is not None and other.spellings is not None:
-            both = self.spellings + other.spellings
-            spellings = both if sum(map(len, both)) <= MOST_SPELLINGS else None
-        types, filled = self.types | other.types, self.filled + other.filled
-        decimals, padded = self.decimals | other.decimals, self.padded or other.padded
-        return _Facts(types, filled, decimals, padded, spellings)
-
-    def type(self, rows: int) -> pa.DataType:
-        """Text, unless numbers lose nothing. 1.1 and 1.10 must not become one."""
-        merges = self.padded and len(self.decimals) > 1
-        if merges and self.spellings:
-            merges = (np.diff(np.unique(np.concatenate(self.spellings)).real) == 0).any()
-        if merges or not self.types or any(map(is_text, self.types)):
-            return pa.string()
-        if len(self.types) == 1 and self.filled == rows:
-            return next(iter(self.types))
-        numeric = all(map(holds_numbers, self.types)) and pa.uint64() not in self.types
-        return pa.float64() if numeric else pa.string()
-
-
-def _facts(cells: Cells, name: str) -> _Facts:
-    written, array = cells.columns[name], _narrowed(cells, name)
-    filled = len(array) - array.null_count
-    facts = _Facts(frozenset([array.type] if filled else []), filled)
-    if not is_text(written.type) or is_text(array.type):
-        return facts
-    values = np.asarray(from_arrow(pc.unique(array.drop_null())))
-    if pa.types.is_integer(array.type):
-        return replace(facts, decimals=frozenset([0]), spellings=(values,))
-    # Both are in order of appearance, so they pair up unless two spellings are one number.
-    written = pc.unique(pc.utf8_trim_whitespace(written.filter(array.is_valid())))
-    if len(written) > len(values):
-        return _Facts(frozenset([pa.string()]))
-    # pandas writes 7 as 7.0 in a file that has a gap in the column.
-    fractions = pc.replace_substring_regex(written, r"^[^.,]*[.,]0$|^.*[.,]|^[^.,]*$", "")
-    sizes = np.asarray(from_arrow(pc.binary_length(fractions)))
-    padded = bool(flags(pc.ends_with(fractions, "0")).any())
-    return _Facts(facts.types, filled, frozenset(np.unique(sizes)), padded, (values + 1j * sizes,))
-
-
-def _as_kept(cells: Cells, name: str | None, kind: pa.DataType) -> pa.Array:
-    if name is None:
-        return pa.nulls(len(cells), kind)
-    return as_text(cells[name]) if is_text(kind) else _narrowed(cells, name).cast(kind, safe=False)
-
-
-def _narrowed(cells: Cells, name: str) -> pa.Array:
-    """A kept column in the narrowest type that these rows allow."""
-    array = cells.columns[name]
-    if cells.typed:
-        if pa.types.is_int64(array.type) and array.null_count and _is_large(array.drop_null()):
-            return as_text(array)
-        return as_text(array) if pa.types.is_nested(array.type) and not _is_vector(array) else array
-    if holds_words(array):
-        return array
-    with suppress(pa.ArrowInvalid):
-        array[:200].cast(pa.int64())  # A failing cast of it all is slow.
-        whole = array.cast(pa.int64())
-        same = flags(pc.equal(whole.cast(pa.string()), array)).all()
-        return whole if same and not _is_large(whole) else array
-    values = try_numbers(cells, name)
-    if np.isinf(values).any() or matches(array, _ID).any():
-        return array
-    valid = pa.py_buffer(np.packbits(~np.isnan(values), bitorder="little"))
-    return pa.Array.from_buffers(pa.float64(), len(values), [valid, pa.py_buffer(values)])
-
-
-def _is_vector(array: pa.Array) -> bool:
-    lists = is_ragged(array.type) or pa.types.is_fixed_size_list(array.type)
-    return lists and holds_numbers(array.type.value_type) and not array.flatten().null_count
-
-
-def _is_large(array: pa.Array) -> bool:
-    """Whether a gap in another block, which makes the column float64, would change a value."""
-    values = np.asarray(from_arrow(array))
-    return bool(((values > 2**53) | (values < -(2**53))).any())
-
-
-def _keyed(cells: Cells) -> dict[str, str]:
-    """Files may spell a name differently, and one file may have two names that differ in case."""
-    keyed: dict[str, str] = {}
-    for name in cells.columns:
-        key = folded(name)
-        while key in keyed:
-            key += "\0"
-        keyed[key] = name
-    return keyed
 
 
 def _free_name(name: str, taken: set[str]) -> str:

@@ -1,16 +1,16 @@
-"""CSV and TSV: cut into stretches of whole records, each of which is parsed by itself.
+"""CSV and TSV: cut into blocks of whole records, each of which is parsed by itself.
 
-Arrow parses a stretch straight into its types. Only one that it cannot read, or might misread,
+Arrow parses a block straight into its types. Only one that it cannot read, or might misread,
 goes through Python's `csv` module, which skips the rows that are no data or explains the fault.
 """
 
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from pathlib import Path
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -19,64 +19,89 @@ from pyarrow import csv
 
 from shardmill.base.errors import ShardmillError
 from shardmill.ingest.arrow import from_arrow, to_arrow
+from shardmill.readers.stretches import Bytes, Cuts, Part, Stretch, count_lines, mapped, stretches
+from shardmill.readers.tables.blocks import Blocks, open_blocks
 from shardmill.readers.tables.cells import Cells, flags, matches
 from shardmill.readers.tables.header import records
 from shardmill.readers.tables.layout import SPACES, Dialect, Layout, Needs, read_layout
-from shardmill.readers.tables.lines import (
-    MOST_ROW_CHARACTERS,
-    block_size,
-    line_count,
-    read_line,
-    with_line_feeds,
-)
+from shardmill.readers.tables.lines import block_size
 from shardmill.readers.tables.numbers import USUAL_GAPS, decimal_shown, is_number
-from shardmill.readers.text_files import open_text
+from shardmill.readers.tables.quoting import enclosing_quotes, record_end, sound_to
 
 EMPTY_ROWS = "rows skipped: empty"
 TITLE_ROWS = "rows skipped: titles and units"
 
-_OPEN_FIELD = r'"(?:[^"]++|"")*+'
 _TOTAL = r"(?i:(?:grand )?totals?:?)"
 
 
-class Stretch(NamedTuple):
-    """Whole records of one file, with a line end after the last."""
+class Block(NamedTuple):
+    """Whole records of one file, in UTF-8."""
 
     file: str
     line: int
-    text: str
+    data: bytes
     ends_file: bool = True
 
 
 def read_delimited(
-    path: Path, file: str, dialect: Dialect, needs: Needs, counts: Counter[str]
+    part: Part, dialect: Dialect, needs: Needs, counts: Counter[str], mapper: Callable[..., Any]
 ) -> Iterator[Cells]:
-    """The rows of one file. `file` is its name in messages."""
-    with open_text(path, newline="", encoding=dialect.encoding) as stream:
-        layout, ahead = read_layout(stream, file, dialect, needs)
-        counts[TITLE_ROWS] += layout.titles
-        line, size = layout.lines + 1, block_size(len(layout.names))
-        ahead += stream.read(size)
-        while text := ahead + read_line(stream, file):
-            pieces, size_left = [text], MOST_ROW_CHARACTERS
-            in_field = _ends_in_field(text, layout)
-            while in_field and size_left > 0 and (more := read_line(stream, file)):
-                pieces.append(more)
-                size_left -= len(more)
-                in_field = '"' not in more or _ends_in_field(f'"{more}', layout)
-            text, ahead = _tidied("".join(pieces), layout), stream.read(size)
-            yield parse([Stretch(file, line, text, not ahead)], layout, needs, counts)
-            line += line_count(text)
+    """The rows of a file or a stretch. `mapper` is `map`, or its like with threads."""
+    with open_blocks(part, dialect.encoding) as blocks:
+        stretch = part.stretch or _below_header(blocks, part.name, dialect, needs)
+        layout: Layout = stretch.context
+        if stretch.line == layout.lines + 1:
+            counts[TITLE_ROWS] += layout.titles
+
+        def numbered(line: int) -> Iterator[Block]:
+            size = block_size(len(layout.names))
+            for data, last in blocks.cut(size, partial(record_end, layout)):
+                yield Block(part.name, line, data, last and stretch.ends_file)
+                line += 0 if last else _lines_in(layout, data, 0, len(data))
+
+        def parsed(block: Block) -> tuple[Cells, Counter[str]]:
+            skipped = Counter[str]()
+            return parse([block], layout, needs, skipped), skipped
+
+        for cells, skipped in mapper(parsed, numbered(stretch.line)):
+            counts.update(skipped)
+            yield cells
 
 
-def parse(parts: Sequence[Stretch], layout: Layout, needs: Needs, counts: Counter[str]) -> Cells:
-    """The rows of stretches that have one layout. What is skipped is added to `counts`."""
-    text = _tidied("".join(part.text for part in parts), layout)
+def cut_delimited(part: Part, dialect: Dialect, needs: Needs, unit_size: int) -> Cuts:
+    if (data := mapped(part.path, dialect.encoding)) is None:
+        return []
+    blocks = Blocks(part.name, data)
+    try:
+        blocks.skip_byte_order_mark()
+        first = _below_header(blocks, part.name, dialect, needs)
+    except (UnicodeError, ShardmillError):  # Reading it whole will skip it, or explain the fault.
+        return []
+    end, count = partial(record_end, first.context), partial(_lines_in, first.context)
+    return stretches(data, unit_size, end, blocks.position, first, count)
+
+
+def _below_header(blocks: Blocks, file: str, dialect: Dialect, needs: Needs) -> Stretch:
+    """Move to the first row."""
+    layout, ahead = read_layout(blocks, file, dialect, needs)
+    blocks.position -= len(ahead.encode())
+    return Stretch(layout.lines + 1, context=layout)
+
+
+def _lines_in(layout: Layout, data: Bytes, start: int, stop: int) -> int:
+    quoted = layout.quotes and data.find(b'"', start, stop) >= 0
+    return count_lines(data, start, stop, doubled=not quoted)
+
+
+def parse(parts: Sequence[Block], layout: Layout, needs: Needs, counts: Counter[str]) -> Cells:
+    """The rows of blocks that have one layout. What is skipped is added to `counts`."""
+    data = _tidied(b"".join([part.data for part in parts]), layout)
     likely = layout.likely_decimal
-    if not likely and layout.separator == ";" and "," in text and "." in text:
-        likely = decimal_shown([text.replace(";", "\n")])
-    starts = np.cumsum([0, *(line_count(part.text) for part in parts[:-1])])
-    if parsed := _typed(text, layout, needs, layout.decimal or likely or ".", counts):
+    if not likely and layout.separator == ";" and b"," in data and b"." in data:
+        likely = decimal_shown([data.decode().replace(";", "\n")])
+    # Several blocks are small files, whose lines all end with a line feed.
+    starts = np.cumsum([0, *(part.data.count(b"\n") for part in parts[:-1])])
+    if parsed := _typed(data, layout, needs, layout.decimal or likely or ".", counts):
         arrays, lines = parsed
         owners = starts.searchsorted(lines, "right") - 1
         lines = lines + (np.array([part.line for part in parts]) - starts)[owners]
@@ -87,38 +112,42 @@ def parse(parts: Sequence[Stretch], layout: Layout, needs: Needs, counts: Counte
         fields = zip(*(row for rows in found for row in rows.values()), strict=True)
         arrays = [to_arrow(list(column)) for column in fields]
     columns = {name: array for name, array in zip(layout.names, arrays, strict=False) if name}
-    if layout.quotes is None and '"' in text:
+    if layout.quotes is None and b'"' in data:
         columns = {name: _unwrapped(array) for name, array in columns.items()}
     return Cells(
         columns, [part.file for part in parts], owners, lines, False, layout.decimal, likely
     )
 
 
-def _tidied(text: str, layout: Layout) -> str:
+def _tidied(data: bytes, layout: Layout) -> bytes:
     """Lines with line feeds and bare separators, as far as that can change no quoted field."""
+    mark = layout.separator.encode()
     if layout.separator == SPACES:
-        text = text.replace("\t", " ")
-    if layout.quotes and '"' in text:
-        return text if text.endswith("\n") else text + "\n"
-    text = with_line_feeds(text)
+        data = data.replace(b"\t", b" ")
+    if not data.endswith(b"\n"):
+        data += b"\n"
+    if layout.quotes and b'"' in data:
+        return data
+    if b"\r" in data:
+        data = data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     if layout.separator != SPACES:
-        return text.replace(f"{layout.separator} ", layout.separator) if layout.padded else text
-    while "  " in text:
-        text = text.replace("  ", " ")
-    return text.replace("\n ", "\n").replace(" \n", "\n").removeprefix(" ")
+        return data.replace(mark + b" ", mark) if layout.padded else data
+    while b"  " in data:
+        data = data.replace(b"  ", b" ")
+    return data.replace(b"\n ", b"\n").replace(b" \n", b"\n").removeprefix(b" ")
 
 
 def _typed(
-    text: str, layout: Layout, needs: Needs, decimal: str, counts: Counter[str]
+    data: bytes, layout: Layout, needs: Needs, decimal: str, counts: Counter[str]
 ) -> tuple[list[pa.Array], np.ndarray] | None:
-    """The columns, and each row's line from 0. None if anything in the text is out of order."""
+    """The columns, and each row's line from 0. None if anything in the data is out of order."""
     # With the line end in front, Arrow keeps a byte-order mark that starts a field.
-    data = f"\n{text}".encode()
-    codes, quoted = np.frombuffer(data, np.uint8), layout.quotes and '"' in text
+    data = b"\n" + data
+    codes, quoted = np.frombuffer(data, np.uint8), layout.quotes and b'"' in data
     ends = np.flatnonzero(codes == ord("\n"))
     borders = np.arange(len(ends))
     if quoted:
-        quotes = _enclosing_quotes(data, layout.separator)
+        quotes = enclosing_quotes(codes, layout.separator)
         lone_returns = b"\r" in data and data.count(b"\r") > data.count(b"\r\n")
         if quotes is None or lone_returns or layout.padded or layout.separator == SPACES:
             return None
@@ -129,15 +158,16 @@ def _typed(
         return None
     if _may_hold_other_rows(data, codes[ends[lines] + 1], layout):
         return None
-    block = max(len(data) // (1 if quoted else 4), 2 * int(sizes.max()), 1 << 18) + 1
     # Numbers that are not plain, or that a float would round, are left as text for `numbers`.
-    for floats in dict.fromkeys([needs.floats, frozenset[str]()]):
+    for floats in dict.fromkeys([needs.floats, ()]):
         kinds = dict.fromkeys(floats, pa.float64()) | {"": pa.null()}
         types = {str(at): kinds.get(name, pa.string()) for at, name in enumerate(layout.names)}
         with suppress(pa.ArrowInvalid):
             table = csv.read_csv(
                 pa.BufferReader(data),
-                csv.ReadOptions(column_names=list(types), block_size=block),
+                csv.ReadOptions(
+                    column_names=list(types), block_size=len(data) + 1, use_threads=False
+                ),
                 csv.ParseOptions(delimiter=layout.separator, quote_char='"' if quoted else False),
                 csv.ConvertOptions(
                     column_types=types, null_values=USUAL_GAPS, decimal_point=decimal
@@ -162,17 +192,17 @@ def _may_hold_other_rows(data: bytes, initials: np.ndarray, layout: Layout) -> b
 
 
 def _repaired(
-    part: Stretch, layout: Layout, needs: Needs, counts: Counter[str]
+    part: Block, layout: Layout, needs: Needs, counts: Counter[str]
 ) -> dict[int, list[str]]:
     """The fields of the rows of data, by their lines."""
-    text, names = _tidied(part.text, layout), list(layout.names)
+    text, names = _tidied(part.data, layout).decode(), list(layout.names)
 
     def fault(line: int, message: str) -> ShardmillError:
         return ShardmillError(f"{part.file}, line {line} {message}")
 
-    if layout.quotes and (end := _sound_to(text, layout)) < len(text):
+    if layout.quotes and (end := sound_to(text, layout)) < len(text):
         raise fault(
-            part.line + line_count(text[:end]),
+            part.line + count_lines(text[:end].encode()),
             "has a field that starts with a quote and does not end with one. Close it and double "
             "the quotes inside it, or set `quotes: false` if quotes are ordinary text here.",
         )
@@ -232,29 +262,3 @@ def _unwrapped(array: pa.Array) -> pa.Array:
         return array
     inner = pc.replace_substring(pc.utf8_slice_codeunits(array, 1, -1), '""', '"')
     return pc.if_else(matches(array, r'"[^"]*(?:""[^"]*)+"'), inner, array)
-
-
-def _enclosing_quotes(data: bytes, separator: str) -> np.ndarray | None:
-    """Where the quotes lie, if all of them enclose fields or are doubled inside one."""
-    codes, edges = np.frombuffer(data, np.uint8), np.zeros(256, bool)
-    edges[list(f'"\r\n{separator}'.encode())] = True
-    quotes = np.flatnonzero(codes == ord('"'))
-    outside = np.concatenate([quotes[::2] - 1, quotes[1::2] + 1])
-    return quotes if len(quotes) % 2 == 0 and edges[codes[outside]].all() else None
-
-
-def _ends_in_field(text: str, layout: Layout) -> bool:
-    if not layout.quotes or '"' not in text:
-        return False
-    if _enclosing_quotes(f"\n{text}\n".encode(), layout.separator) is not None:
-        return False
-    return bool(re.fullmatch(_OPEN_FIELD, text[_sound_to(text, layout) :]))
-
-
-def _sound_to(text: str, layout: Layout) -> int:
-    """Where the first badly quoted field starts. Parsers would merge rows there without a word."""
-    mark = re.escape(layout.separator)
-    inner = rf"[^{mark}\r\n]"
-    start = rf"(?:(?<!{inner})|(?<={mark} ))" if layout.padded else rf"(?<!{inner})"
-    sound = re.match(rf'(?:[^"]++|{start}{_OPEN_FIELD}" *?(?!{inner})|(?!{start})")*+', text)
-    return sound.end() if sound else 0

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,9 +10,8 @@ import numpy as np
 
 from shardmill.base.errors import ShardmillError
 from shardmill.ingest.source import Source
-from shardmill.ingest.units import Batches
 from shardmill.readers.tables.cells import Cells, Column, Columns, folded, listed
-from shardmill.readers.tables.column_types import Precision, Rows, stored
+from shardmill.readers.tables.column_types import Precision
 from shardmill.readers.tables.gaps import Missing, filled
 from shardmill.readers.tables.layout import UNNAMED
 from shardmill.readers.tables.numbers import holds_words, numbers
@@ -31,10 +30,10 @@ class Numbers:
     dtype: Precision = "auto"
     """The type of features and targets. `auto` is float32 unless that would blur a value."""
 
-    def batches(self, blocks: Iterable[Rows], source: Source) -> Batches:
-        if self.missing == "mask":
-            source.attributes["missing"] = "mask"
-        return stored(blocks, source, self.dtype)
+    def source(self, **attributes: str) -> Source:
+        return Source(
+            attributes=attributes | ({"missing": "mask"} if self.missing == "mask" else {})
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,7 +56,7 @@ class Channels:
         self._options, self._file = options, head.files[0]
         self._unfree = listed(used, options.ignore)
         free = [] if options.columns else list(head.without(self._unfree).columns)
-        self._known = set(map(folded, free))
+        self._known = dict.fromkeys(map(folded, free))
         self.names = [head.name(column) for column in listed(options.columns)]
         for name in free:
             if _may_be_feature(head, name):
@@ -69,8 +68,14 @@ class Channels:
                 f"{self._file} has no column of numbers left for the features; its columns are "
                 f"{list(head.columns)[:20]}. Check `delimiter` and `skip_lines`, or set `columns`."
             )
-        self.floats = frozenset(self.names) - set(map(head.name, used))
+        shared = set(map(head.name, used))
+        self.floats = tuple(name for name in self.names if name not in shared)
         source.attributes["channels"] = self.names
+
+    @property
+    def fingerprint(self) -> object:
+        """The first file's name is only for messages."""
+        return self._options, self._unfree, self._known, self.names
 
     def read(self, cells: Cells) -> np.ndarray:
         """Float64 `[row, channel]`, with NaN for what is missing."""

@@ -1,36 +1,40 @@
 """Tables in any format: which files an input holds, and their rows."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path, PurePosixPath
+from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from shardmill.base.errors import ShardmillError
+from shardmill.ingest.executor import thread_map
 from shardmill.ingest.source import Source
 from shardmill.ingest.splits import NamedSplits, by_split, visible_files
-from shardmill.readers.parquet_classes import class_names, named_labels
+from shardmill.ingest.units import Facts
+from shardmill.readers.parquet_classes import class_names, declare_classes, labels_of
+from shardmill.readers.stretches import Cuts, Part, PartsUnit, file_units
 from shardmill.readers.tables.cells import (
     Cells,
     Column,
     NoRowsError,
-    folded,
     names_among,
-    typed_cells,
 )
-from shardmill.readers.tables.delimited import read_delimited
-from shardmill.readers.tables.json_rows import read_json
+from shardmill.readers.tables.column_types import Precision, Rows, read_in_units, typed_rows
+from shardmill.readers.tables.delimited import cut_delimited, read_delimited
+from shardmill.readers.tables.json_rows import cut_json, read_json
 from shardmill.readers.tables.layout import Dialect, Needs
-from shardmill.readers.tables.lines import block_size
 from shardmill.readers.tables.numbers import holds_words
+from shardmill.readers.tables.parquet_rows import cut_parquet, read_parquet
 from shardmill.readers.text_files import COMPRESSED_SUFFIXES
 
 _JSON, _PARQUET = (".json", ".jsonl", ".ndjson"), (".parquet", ".pq")
 _TABLES = (".csv", ".tsv", ".tab", *_JSON, *_PARQUET)
 _LOOSE = (".txt", ".data", ".dat")
+_CLASSES = "named classes"
+_SMALL_BYTES = 1 << 20
 _NOT_DATA = ("readme", "license", "licence", "dataset_info", "dataset_infos", "dataset_dict")
 
 
@@ -40,6 +44,10 @@ class TableFiles(Dialect, NamedSplits):
 
     files: str | dict[str, str] | None = None
     """A pattern such as `*.csv`, or one for each split. By default, every table in the input."""
+
+
+Convert = Callable[[str, Iterable[Cells], Counter[str]], Iterable[Rows]]
+"""From a split, some blocks of its files and the counts to a reader's rows. It goes to `digest`."""
 
 
 class Tables:
@@ -55,49 +63,118 @@ class Tables:
         needs: Needs,
     ) -> None:
         self._path, self._options, self._source, self._labels = path, options, source, labels
-        self._splits = _table_files(path, options, source.counts)
+        splits = _table_files(path, options, source.counts)
+        self._splits = {x: splits[x] for x in sorted(splits, key=lambda split: split != "train")}
         names = names_among(columns, labels)
         only = needs.only and names == columns + labels
         self._needs = replace(needs, names=names, by_number=not names, only=only)
-
-    def head(self) -> Cells:
+        self._head_split, self.head = self._first_rows()
         """The first rows, from which to settle what the columns are."""
-        return next(self._rows(self._needs, Counter()))[1]
 
-    def rows(self, classes: bool, floats: Iterable[str] = ()) -> Iterator[tuple[str, Cells]]:
-        """(split, rows), each read by a thread while the ones before are in use.
+    def read_apart(
+        self,
+        convert: Convert,
+        classes: bool,
+        floats: Sequence[str] = (),
+        precision: Precision = "auto",
+        whole_files: bool = False,
+    ) -> None:
+        """Give the source its units. The columns `floats` are wanted just as numbers.
 
         Outside train, a file that lacks the labels gets them as nulls. Where they are `classes`, a
         Parquet file may give their names.
         """
-        blocks = self._rows(replace(self._needs, floats=frozenset(floats)), self._source.counts)
-        with ThreadPoolExecutor(1) as thread:
-            coming = thread.submit(next, blocks, None)
-            while block := coming.result():
-                coming = thread.submit(next, blocks, None)
-                split, cells = block
-                for name in map(cells.name, self._labels if classes and cells.metadata else []):
-                    if names := class_names(cells.metadata, name):
-                        named = named_labels(self._source, names, cells[name], cells.files[0])
-                        cells = replace(cells, columns=cells.columns | {name: named})
+        readings = {split: self._reading(split, classes, floats) for split in self._splits}
+
+        def plan(unit_size: int) -> Iterator[PartsUnit]:
+            for split, files in self._splits.items():
+                reading = readings[split]
+                cut = partial(reading.cut, self._path, whole_files)
+                rows = partial(_converted, reading, convert)
+                yield from file_units(typed_rows, self._path, files, unit_size, rows, cut)
+
+        named = readings[self._head_split].named(self.head, facts := Facts())
+        self._declare([facts])
+        (first,) = convert(self._head_split, [named], Counter())
+        read_in_units(self._source, first, precision, plan, self._declare)
+
+    def rows(self, classes: bool, floats: Sequence[str] = ()) -> Iterator[tuple[str, Cells]]:
+        """(split, rows) of all files in this process, for a reader that must see them all."""
+        for split, files in self._splits.items():
+            facts = Facts(counts=self._source.counts)
+            parts = (Part(file, relative(file, self._path)) for file in files)
+            for cells in self._reading(split, classes, floats).cells(parts, facts):
+                self._declare([facts])
                 yield split, cells
 
-    def _rows(self, needs: Needs, counts: Counter[str]) -> Iterator[tuple[str, Cells]]:
-        elsewhere, faults = needs, []
-        for split in sorted(self._splits, key=lambda split: split != "train"):
-            asked = needs if split == "train" else elsewhere
-            for file in self._splits[split]:
-                name = relative(file, self._path)
+    def _reading(self, split: str, classes: bool, floats: Sequence[str]) -> "_Reading":
+        needs = replace(self._needs, floats=tuple(floats))
+        if split != "train" and self._head_split == "train":
+            needs = needs.beside_train(self.head, self._labels)
+        return _Reading(split, self._options, needs, self._labels if classes else [])
+
+    def _declare(self, facts: Sequence[Facts]) -> None:
+        for unit in facts:
+            for file, names in unit.notes.get(_CLASSES, {}).items():
+                declare_classes(self._source, names, file)
+
+    def _first_rows(self) -> tuple[str, Cells]:
+        faults = []
+        for split, files in self._splits.items():
+            for file in files:
+                part = Part(file, relative(file, self._path))
                 try:
-                    for cells in _read(file, name, self._options, asked, counts):
-                        if split == "train" and elsewhere is needs:
-                            elsewhere = needs.beside_train(cells, self._labels)
-                        yield split, asked.with_labels(cells)
+                    return split, next(_read(part, self._options, self._needs, Counter()))
                 except NoRowsError as fault:
-                    counts["files skipped: no rows"] += 1
                     faults.append(fault)
-        if len(faults) == sum(map(len, self._splits.values())):
-            raise faults[0]
+        raise faults[0]
+
+
+@dataclass(frozen=True)
+class _Reading:
+    """How the files of one split are read."""
+
+    split: str
+    dialect: Dialect
+    needs: Needs
+    classes: list[Column]
+    """The columns whose classes a Parquet file may name."""
+
+    def cut(self, path: Path, whole_files: bool, file: Path, unit_size: int) -> Cuts:
+        part, suffix = Part(file, relative(file, path)), format_suffix(file.name)
+        if whole_files:
+            return []
+        if suffix in _PARQUET:
+            return cut_parquet(part, unit_size)
+        if suffix in _JSON:
+            return cut_json(part, self.dialect.encoding, unit_size)
+        return cut_delimited(part, self.dialect, self.needs, unit_size)
+
+    def cells(self, parts: Iterable[Part], facts: Facts) -> Iterator[Cells]:
+        for part in parts:
+            small = part.data is not None and len(part.data) < _SMALL_BYTES
+            blocks = _read(
+                part, self.dialect, self.needs, facts.counts, map if small else thread_map
+            )
+            try:
+                for cells in blocks:
+                    yield self.named(self.needs.with_labels(cells), facts)
+            except NoRowsError:
+                facts.counts["files skipped: no rows"] += 1
+
+    def named(self, cells: Cells, facts: Facts) -> Cells:
+        for name in map(cells.name, self.classes if cells.metadata else []):
+            if names := class_names(cells.metadata, name):
+                facts.notes.setdefault(_CLASSES, {})[cells.files[0]] = names
+                labels = labels_of(names, cells[name], cells.files[0])
+                cells = replace(cells, columns=cells.columns | {name: labels})
+        return cells
+
+
+def _converted(
+    reading: _Reading, convert: Convert, unit: PartsUnit, facts: Facts
+) -> Iterable[Rows]:
+    return convert(reading.split, reading.cells(unit.parts(), facts), facts.counts)
 
 
 def read_cells(
@@ -111,56 +188,36 @@ def read_cells(
     """The rows of one table, which has some. `file` is its name in messages and `source_file`."""
     names = names_among(wanted)
     needs = Needs(names, by_number=bool(wanted) and not names, only=only)
-    return _read(path, file, dialect, needs, counts)
+    return _read(Part(path, file), dialect, needs, counts)
 
 
 def _read(
-    path: Path, file: str, dialect: Dialect, needs: Needs, counts: Counter[str]
+    part: Part,
+    dialect: Dialect,
+    needs: Needs,
+    counts: Counter[str],
+    mapper: Callable[..., Any] = map,
 ) -> Iterator[Cells]:
-    if path.is_file() and not path.stat().st_size:
+    file, path = part.name, part.path
+    if not part.data and not part.stretch and path.is_file() and not path.stat().st_size:
         raise NoRowsError(f"{file} is empty. Remove it, or give it its rows.")
     if (suffix := format_suffix(path.name)) in _PARQUET:
-        blocks = _read_parquet(path, file, needs.names if needs.only else None)
+        blocks = read_parquet(part, needs.names if needs.only else None)
     elif suffix in _JSON:
-        blocks = read_json(path, file, needs, dialect.encoding)
+        blocks = read_json(part, needs, dialect.encoding, mapper)
     elif suffix in (".xlsx", ".xls", ".ods", ".zip", ".xz"):
         raise ShardmillError(f"{file} cannot be read as it is. Save or unpack it as CSV.")
     else:
-        blocks = read_delimited(path, file, dialect, needs, counts)
-    found = False
+        blocks = read_delimited(part, dialect, needs, counts, mapper)
+    found = part.stretch is not None and (part.stretch.line > 1 or suffix not in _JSON)
     for cells in filter(len, blocks):
-        if found and cells.typed:  # Sparse JSON may lack a key for a whole block.
+        if found and suffix in _JSON:  # Sparse JSON may lack a key for a whole block.
             absent = {name: pa.nulls(len(cells)) for name in needs.names if not cells.has(name)}
             cells = replace(cells, columns=cells.columns | absent)
         if found := found or not (needs.numeric and _is_just_a_header(cells)):
             yield replace(cells, decimal=dialect.decimal)
     if not found:
         raise NoRowsError(f"{file} has no rows. Remove it, or give it its rows.")
-
-
-def _read_parquet(path: Path, file: str, only: Sequence[str] | None) -> Iterator[Cells]:
-    from pyarrow import parquet
-
-    try:
-        with parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as table:
-            facts, names = table.metadata, table.schema_arrow.names
-            if only is not None:
-                keys = {folded(key) for name in only for key in (name, name.partition(".")[0])}
-                picked = [name for name in names if folded(name) in keys]
-                names = picked if len(picked) >= len(set(only)) else names
-            size = sum(facts.row_group(at).total_byte_size for at in range(facts.num_row_groups))
-            share = 2 * block_size(len(names)) * facts.num_rows // max(size, 1)
-            rows = min(1 << 16, 1 + share)
-            line = 1
-            for batch in table.iter_batches(rows, columns=names):
-                batch.validate(full=True)
-                lines = np.arange(line, line := line + len(batch))
-                cells = typed_cells(pa.Table.from_batches([batch]), file, lines)
-                yield replace(cells, metadata=table.schema_arrow)
-    except (pa.ArrowException, OSError, UnicodeError) as error:
-        raise ShardmillError(
-            f"Cannot read {file} as Parquet: {error}. Check that the file is whole."
-        ) from error
 
 
 def _is_just_a_header(cells: Cells) -> bool:

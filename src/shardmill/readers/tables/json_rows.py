@@ -1,11 +1,11 @@
 """JSON Lines, and JSON arrays of objects, a block at a time."""
 
+import io
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
-from pathlib import Path
 from typing import Any, TextIO
 
 import numpy as np
@@ -13,10 +13,19 @@ import pyarrow as pa
 from pyarrow import json as arrow_json
 
 from shardmill.base.errors import ShardmillError
+from shardmill.readers.stretches import (
+    MOST_RECORD_BYTES,
+    Bytes,
+    Cuts,
+    Part,
+    count_lines,
+    mapped,
+    stretches,
+)
+from shardmill.readers.tables.blocks import open_blocks
 from shardmill.readers.tables.cells import Cells, folded, texts, typed_cells
 from shardmill.readers.tables.layout import Needs
-from shardmill.readers.tables.lines import BLOCK, MOST_ROW_CHARACTERS, read_line
-from shardmill.readers.text_files import open_text
+from shardmill.readers.tables.lines import BLOCK, MOST_ROW_CHARACTERS
 
 MOST_DEPTH = 32
 MOST_KEYS = 2_000
@@ -24,32 +33,73 @@ MOST_KEYS = 2_000
 _ARRAY = re.compile(r'\s*(\{\s*"[^"]{0,100}"\s*:\s*)?\[(?(1)(?=\s*\{))')
 _BETWEEN = re.compile(r"[\s,]*")
 _DECODER = json.JSONDecoder()
+# Nowhere but between two rows can an object follow another with no comma.
+_BORDER = re.compile(rb"\}\s*\n(?=[ \t]*\{)")
+_TOP_BYTES = 1 << 15
+_SCALARS = {
+    frozenset[type](): pa.null(),
+    frozenset([str]): pa.string(),
+    frozenset([bool]): pa.bool_(),
+    frozenset([int]): pa.int64(),
+    frozenset([float]): pa.float64(),
+    frozenset([int, float]): pa.float64(),
+}
 
 
-def read_json(path: Path, file: str, needs: Needs, encoding: str) -> Iterator[Cells]:
+def read_json(
+    part: Part, needs: Needs, encoding: str, mapper: Callable[..., Any]
+) -> Iterator[Cells]:
     """Objects one after another or in an array, or a file's one object that holds a table."""
-    with open_text(path, encoding=encoding) as stream:
-        text = stream.read(BLOCK)
-        opening = _ARRAY.match(text)
-        in_lines = re.search(r"\.(jsonl|ndjson)", file.lower()) or re.match(r".*\}\s*\n\{", text)
-        if not in_lines and not opening and text.lstrip().startswith("{"):
-            text += stream.read(MOST_ROW_CHARACTERS)
-            if rows := _table_in(text, needs.names):
-                yield _cells(rows, file, list(range(1, len(rows) + 1)))
+    file = part.name
+    if not part.stretch:
+        with part.text(encoding) as stream:
+            text = stream.read(min(BLOCK, _TOP_BYTES))
+            opening = _ARRAY.match(text)
+            named = re.search(r"\.(jsonl|ndjson)", file.lower())
+            in_lines = named or re.match(r".*\}\s*\n\{", text)
+            if not in_lines and not opening and text.lstrip().startswith("{"):
+                text += stream.read(MOST_ROW_CHARACTERS)
+                if rows := _table_in(text, needs.names):
+                    yield _cells(rows, file, list(range(1, len(rows) + 1)))
+                    return
+                if len(text) > MOST_ROW_CHARACTERS and not _BORDER.search(text.encode()):
+                    raise _too_large(file, 1)
+            if opening and not (in_lines and opening[1]):
+                line, closing = 1 + opening[0].count("\n"), "]}" if opening[1] else "]"
+                text = text[opening.end() :] + stream.read(BLOCK)
+                yield from _objects(text, stream, file, line, closing)
                 return
-        if opening and not (in_lines and opening[1]):
-            line, closing = 1 + opening[0].count("\n"), "]}" if opening[1] else "]"
-            yield from _objects(text[opening.end() :], stream, file, line, closing)
-            return
-        line = 1
-        while text := text + read_line(stream, file):
-            lines = text.count("\n") + (not text.endswith("\n"))
-            if (table := _typed(text, needs)) is not None and len(table) == lines:
-                yield typed_cells(table, file, np.arange(line, line + lines))
-                line += lines
-            else:
-                line = yield from _objects(text, stream, file, line, "")
-            text = stream.read(BLOCK)
+    with open_blocks(part, encoding) as blocks:
+
+        def numbered(line: int) -> Iterator[tuple[bytes, int]]:
+            for data, last in blocks.cut(BLOCK, _record_end):
+                yield data, line
+                line += 0 if last else count_lines(data)
+
+        first = part.stretch.line if part.stretch else 1
+        for found in mapper(lambda block: _lines(*block, file, needs), numbered(first)):
+            yield from found
+
+
+def cut_json(part: Part, encoding: str, unit_size: int) -> Cuts:
+    """The stretches of a file whose rows follow one another. An array has none."""
+    data = mapped(part.path, encoding)
+    if data is None or not (top := re.match(rb"(\xef\xbb\xbf)?\s*\{\s*\"", data)):
+        return []
+    cuts = stretches(data, unit_size, _record_end, max(top.end(1), 0))
+    return cuts if len(cuts) > 1 else []
+
+
+def _record_end(data: Bytes, start: int, at: int) -> int | None:
+    found = _BORDER.search(data, at, at + MOST_RECORD_BYTES)
+    return found.end() if found else None
+
+
+def _lines(data: bytes, line: int, file: str, needs: Needs) -> list[Cells]:
+    if (table := _typed(data, needs)) is not None:
+        return [typed_cells(table, file, np.arange(line, line + len(table)))]
+    text = data.decode().replace("\r\n", "\n").replace("\r", "\n")
+    return list(_objects(text, io.StringIO(), file, line, ""))
 
 
 def _table_in(text: str, wanted: Sequence[str]) -> list[dict[str, Any]]:
@@ -69,20 +119,19 @@ def _table_in(text: str, wanted: Sequence[str]) -> list[dict[str, Any]]:
     return []
 
 
-def _typed(text: str, needs: Needs) -> pa.Table | None:
+def _typed(data: bytes, needs: Needs) -> pa.Table | None:
     """Lines that all fit the types of the first. Left to itself, Arrow turns text into dates."""
-    # Arrow ends the process on a line that is just `null`.
-    if not text.startswith("{") or re.search(r"\n[^{]", text):
+    codes = np.frombuffer(data, np.uint8)
+    starts = np.concatenate([[0], np.flatnonzero(codes[:-1] == ord("\n")) + 1])
+    if (codes[starts] != ord("{")).any():  # Arrow ends the process on a line that is just `null`.
         return None
-    with suppress(ValueError, TypeError, OverflowError, RecursionError, pa.ArrowException):
-        top = text.split("\n", 50)[:50]
-        rows = [json.loads(line) for line in top if line]
-        keys = set(re.findall(r'(?<=")[^"]*+(?="\s*:)', "".join(top)))
-        if len(keys) > MOST_KEYS or _depth(rows) > MOST_DEPTH + 1:
-            return None
-        fields, wanted = list(pa.array(rows).type), set(map(folded, needs.names))
+    with suppress(ValueError, KeyError, RecursionError, pa.ArrowException):
+        count = min(50, int(starts.searchsorted(_TOP_BYTES)))
+        top = data[: starts[count]] if count < len(starts) else data
+        fields = list(_kind([json.loads(line) for line in top.splitlines()], 1, set()))
+        wanted = set(map(folded, needs.names))
         picked = [field for field in fields if folded(field.name) in wanted]
-        only, data = needs.only and len(picked) >= len(wanted), text.encode()
+        only = needs.only and len(picked) >= len(wanted)
         table = arrow_json.read_json(
             pa.BufferReader(data),
             arrow_json.ReadOptions(use_threads=False, block_size=len(data) + 1),
@@ -92,12 +141,28 @@ def _typed(text: str, needs: Needs) -> pa.Table | None:
             ),
         )
         table.validate(full=True)
-        return table
+        return table if len(table) == len(starts) else None
     return None
 
 
-def _objects(text: str, stream: TextIO, file: str, line: int, closing: str) -> Any:
-    """Yield the objects up to `closing`, or with none to the end of `text`. Returns the line."""
+def _kind(values: list[Any], depth: int, keys: set[str]) -> pa.DataType:
+    """The type of all `values`. `keys` gathers those of their objects."""
+    values = [value for value in values if value is not None]
+    kinds = frozenset(map(type, values))
+    if kinds not in ({dict}, {list}):
+        return _SCALARS[kinds]
+    items = list(chain.from_iterable(values))
+    keys.update(items if kinds == {dict} else ())
+    if depth > MOST_DEPTH or len(keys) > MOST_KEYS:
+        raise ValueError("past a limit")
+    if kinds == {list}:
+        return pa.list_(_kind(items, depth + 1, keys))
+    columns = {key: [value.get(key) for value in values] for key in dict.fromkeys(items)}
+    return pa.struct([(key, _kind(column, depth + 1, keys)) for key, column in columns.items()])
+
+
+def _objects(text: str, stream: TextIO, file: str, line: int, closing: str) -> Iterator[Cells]:
+    """The objects up to `closing`, or with none to the end of `text`."""
     rows: list[dict[str, Any]] = []
     lines: list[int] = []
     at = counted = 0
@@ -119,10 +184,7 @@ def _objects(text: str, stream: TextIO, file: str, line: int, closing: str) -> A
         except ValueError as error:
             fault = getattr(error, "pos", at)
             if (cut := text.find("\n", fault) < 0) and len(text) - at >= MOST_ROW_CHARACTERS:
-                raise ShardmillError(
-                    f"{file}, line {line} starts a row of over {MOST_ROW_CHARACTERS:,} characters. "
-                    "Save the table as JSON Lines, with an object for each row."
-                ) from None
+                raise _too_large(file, line) from None
             if not cut or not (more := stream.read(max(BLOCK, len(text) - at))):
                 line += text.count("\n", at, fault)
                 raise ShardmillError(
@@ -131,7 +193,7 @@ def _objects(text: str, stream: TextIO, file: str, line: int, closing: str) -> A
                 ) from None
             if rows:
                 yield _cells(rows, file, lines)
-            text = text[at:] + more + ("" if closing else read_line(stream, file))
+            text = text[at:] + more
             rows, lines, at, counted = [], [], 0, 0
             continue
         if not isinstance(row, dict):
@@ -143,7 +205,6 @@ def _objects(text: str, stream: TextIO, file: str, line: int, closing: str) -> A
         lines.append(line)
     if rows:
         yield _cells(rows, file, lines)
-    return line
 
 
 def _cells(rows: list[dict[str, Any]], file: str, lines: list[int]) -> Cells:
@@ -196,3 +257,10 @@ def _depth(value: Any) -> int:
 
 def _too_deep(file: str, line: int) -> ShardmillError:
     return ShardmillError(f"{file}, line {line} is nested over {MOST_DEPTH} deep. Flatten it.")
+
+
+def _too_large(file: str, line: int) -> ShardmillError:
+    return ShardmillError(
+        f"{file}, line {line} starts a row of over {MOST_ROW_CHARACTERS:,} characters. "
+        "Save the table as JSON Lines, with an object for each row."
+    )

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
-from typing import Annotated, Literal, TextIO
+from typing import Annotated, Literal
 
 import pyarrow as pa
 from pydantic import Field, StrictBool
@@ -21,7 +21,7 @@ from shardmill.readers.tables.header import (
     has_units,
     records,
 )
-from shardmill.readers.tables.lines import BLOCK, read_line
+from shardmill.readers.tables.lines import BLOCK, HasLines, read_line
 from shardmill.readers.tables.numbers import decimal_shown, is_missing, is_number
 from shardmill.readers.text_files import Encoded
 
@@ -84,7 +84,7 @@ class Needs:
     """Whether it asks for columns by number alone, so that a table of text may have no header."""
     only: bool = False
     """Whether other columns than `names` may be left out."""
-    floats: frozenset[str] = frozenset()
+    floats: tuple[str, ...] = ()
     """The columns that it wants just as numbers, whose spelling may be lost."""
     empty_rows: Literal["skip", "keep", "error"] = "skip"
     """What to do with empty rows that may be time steps."""
@@ -107,13 +107,13 @@ class Needs:
         return replace(cells, columns=dict(columns))
 
 
-def read_layout(stream: TextIO, file: str, dialect: Dialect, needs: Needs) -> tuple[Layout, str]:
+def read_layout(stream: HasLines, file: str, dialect: Dialect, needs: Needs) -> tuple[Layout, str]:
     """A file's layout, and the rows that were read from `stream` to find it."""
     lines: list[str] = []
     size = 0
     for line in islice(iter(lambda: read_line(stream, file), ""), dialect.skip_lines, None):
         if line == "\r\n" and lines and lines[-1].endswith("\r"):  # CR CR LF is one line end.
-            line = lines.pop()[:-1] + line
+            line = lines.pop() + line
         lines.append(line)
         size += len(line)
         enough = len(lines) >= SAMPLE_ROWS or (size > BLOCK and len(lines) > 8)

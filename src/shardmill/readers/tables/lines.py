@@ -1,7 +1,7 @@
 """Lines of text, read in blocks and with a bound on their length."""
 
 from collections.abc import Iterator
-from typing import TextIO
+from typing import Protocol, TextIO
 
 from shardmill.base.errors import ShardmillError
 
@@ -16,14 +16,22 @@ def block_size(columns: int) -> int:
     return BLOCK * min(1 + columns // 500, 16)
 
 
-def read_line(stream: TextIO, file: str) -> str:
+class HasLines(Protocol):
+    def readline(self, limit: int, /) -> str: ...
+
+
+def read_line(stream: HasLines, file: str) -> str:
     line = stream.readline(MOST_ROW_CHARACTERS)
     if len(line) == MOST_ROW_CHARACTERS:
-        raise ShardmillError(
-            f"{file} has a line of over {MOST_ROW_CHARACTERS:,} characters. Check that it is the "
-            "right file, or cut its rows smaller."
-        )
+        raise too_long(file)
     return line
+
+
+def too_long(file: str) -> ShardmillError:
+    return ShardmillError(
+        f"{file} has a line of over {MOST_ROW_CHARACTERS:,} characters. Check that it is the "
+        "right file, or cut its rows smaller."
+    )
 
 
 def blocks(stream: TextIO, file: str) -> Iterator[str]:
@@ -37,9 +45,3 @@ def with_line_feeds(text: str) -> str:
     if "\r" in text:
         text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
     return text if text.endswith("\n") else text + "\n"
-
-
-def line_count(text: str) -> int:
-    """The number of line ends."""
-    ends = text.count("\n")
-    return ends + text.count("\r") - text.count("\r\n") if "\r" in text else ends

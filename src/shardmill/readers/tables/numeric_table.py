@@ -1,8 +1,9 @@
 """Tables of numeric features with a class or a regression target."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -46,18 +47,24 @@ class Options(TableFiles, FeatureColumns):
 
 
 def read(path: Path, options: Options) -> Source:
-    source = Source([])
-    source.batches = options.batches(_rows(path, options, source), source)
+    source = options.source()
+    labels, wanted = listed(options.label), listed(options.keep, options.columns, options.ignore)
+    tables = Tables(path, options, source, wanted, labels, Needs(numeric=True))
+    channels = Channels(tables.head, options, listed(labels, options.keep), source)
+    if options.series:
+        del source.attributes["channels"]
+    rows, counted = partial(_rows, options, channels), bool(options.rows_per_class)
+    tables.read_apart(rows, not options.regression, channels.floats, options.dtype, counted)
     return source
 
 
-def _rows(path: Path, options: Options, source: Source) -> Iterator[Rows]:
-    labels, wanted = listed(options.label), listed(options.keep, options.columns, options.ignore)
-    tables = Tables(path, options, source, wanted, labels, Needs(numeric=True))
-    channels = Channels(tables.head(), options, listed(labels, options.keep), source)
-    used, before = listed(labels, options.columns or channels.names, options.ignore), Counter[str]()
-    for split, cells in tables.rows(not options.regression, channels.floats):
-        features = _features(cells, channels, options, source)
+def _rows(
+    options: Options, channels: Channels, split: str, blocks: Iterable[Cells], counts: Counter[str]
+) -> Iterator[Rows]:
+    used = listed(options.label, options.columns or channels.names, options.ignore)
+    before = Counter[str]()
+    for cells in blocks:
+        features = _features(cells, channels, options, counts)
         label = row_labels(split, cells, options.label, options.regression)
         if options.rows_per_class:
             label = to_arrow(
@@ -67,23 +74,19 @@ def _rows(path: Path, options: Options, source: Source) -> Iterator[Rows]:
         kept = set(map(cells.name, listed(options.keep)))
         others = cells.without(column for column in used if cells.name(column) not in kept)
         yield Rows(split, {FEATURE: features, LABEL: label}, others)
-    if options.series:
-        del source.attributes["channels"]
 
 
 def _features(
-    cells: Cells, channels: Channels, options: Options, source: Source
+    cells: Cells, channels: Channels, options: Options, counts: Counter[str]
 ) -> np.ndarray | Ragged:
     values = channels.read(cells)
     if not options.series:
-        return channels.filled(
-            cells, Ragged(values, np.arange(len(cells) + 1)), source.counts
-        ).values
+        return channels.filled(cells, Ragged(values, np.arange(len(cells) + 1)), counts).values
     padded = Ragged(values.reshape(-1, 1), np.arange(len(values) + 1) * values.shape[1])
-    steps = without_missing_ends(padded, source.counts)
+    steps = without_missing_ends(padded, counts)
 
     def place(step: int, _: int) -> str:
         row = int(steps.offsets.searchsorted(step, "right")) - 1
         return channels.place(cells, row, step - steps.offsets[row])
 
-    return filled(steps, options.missing, source.counts, place)
+    return filled(steps, options.missing, counts, place)

@@ -1,7 +1,9 @@
 """Tables of text: CSV, TSV, JSON Lines, JSON and Parquet."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +23,7 @@ from shardmill.readers.tables.cells import (
     listed,
     matches,
 )
-from shardmill.readers.tables.column_types import Rows, stored
+from shardmill.readers.tables.column_types import Rows
 from shardmill.readers.tables.files import TableFiles, Tables
 from shardmill.readers.tables.labels import check_label, class_labels, is_unlabelled, row_labels
 from shardmill.readers.tables.layout import Needs
@@ -53,27 +55,29 @@ class Options(TableFiles):
 
 
 def read(path: Path, options: Options) -> Source:
-    source = Source([])
-    wait = options.keep != [] or options.regression
-    source.batches = stored(_rows(path, options, source), source, "auto", wait)
+    source, texts = Source(), listed(options.text)
+    needs = Needs(only=options.keep is not None)
+    tables = Tables(
+        path, options, source, listed(texts, options.keep), listed(options.label), needs
+    )
+    names = [x if isinstance(x, str) else tables.head.name(x) for x in texts]
+    options.check_names(names)
+    source.traits |= dict.fromkeys(names, Traits(served=True))
+    for text in texts:
+        _refuse_ids(tables.head, text)
+    tables.read_apart(partial(_rows, options, names), not options.regression)
     return source
 
 
-def _rows(path: Path, options: Options, source: Source) -> Iterator[Rows]:
-    texts, labels, names = listed(options.text), listed(options.label), list[str]()
-    needs = Needs(only=options.keep is not None)
-    tables = Tables(path, options, source, listed(texts, options.keep), labels, needs)
-    for split, cells in tables.rows(not options.regression):
-        if not names:
-            names = [x if isinstance(x, str) else cells.name(x) for x in texts]
-            options.check_names(names)
-            source.traits |= dict.fromkeys(names, Traits(served=True))
-            for text in texts:
-                _refuse_ids(cells, text)
+def _rows(
+    options: Options, names: list[str], split: str, blocks: Iterable[Cells], counts: Counter[str]
+) -> Iterator[Rows]:
+    texts, labels = listed(options.text), listed(options.label)
+    for cells in blocks:
         if has_words := len(texts) == 1 and is_ragged(cells[texts[0]].type):
             made = {names[0]: _words(cells, texts[0])}
         else:
-            made = {x: _text(cells, text, source) for x, text in zip(names, texts, strict=True)}
+            made = {x: _text(cells, text, counts) for x, text in zip(names, texts, strict=True)}
         if not (has_words and labels and is_ragged(cells[labels[0]].type)) or options.regression:
             made.setdefault(LABEL, row_labels(split, cells, options.label, options.regression))
         elif not is_unlabelled(split, cells, labels):
@@ -93,9 +97,9 @@ def _refuse_ids(cells: Cells, column: Column) -> None:
         )
 
 
-def _text(cells: Cells, name: Column, source: Source) -> pa.Array:
+def _text(cells: Cells, name: Column, counts: Counter[str]) -> pa.Array:
     array = as_text(cells.single(name, "texts"))
-    source.counts["texts left empty: null or absent"] += array.null_count
+    counts["texts left empty: null or absent"] += array.null_count
     return array.fill_null("") if array.null_count else array
 
 

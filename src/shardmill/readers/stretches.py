@@ -1,0 +1,182 @@
+"""Plan files into units: groups of small ones, and stretches of large ones."""
+
+import mmap
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from pathlib import Path
+from typing import Any, TextIO
+
+import numpy as np
+
+from shardmill.ingest.executor import thread_map
+from shardmill.ingest.keys import digest
+from shardmill.ingest.source import reading
+from shardmill.ingest.units import Batches, Facts, FileUnit, groups
+from shardmill.readers.text_files import COMPRESSED_SUFFIXES, UTF8, open_text
+
+Bytes = bytes | mmap.mmap
+
+RecordEnd = Callable[[Bytes, int, int], int | None]
+"""From `(data, start, at)`, where a record begins at `start`, to where the first one after `at`
+begins. None if that is not within `data`."""
+
+MOST_RECORD_BYTES = 64 << 20
+
+_GROUPS_IN_UNIT = 32
+_MOST_LOADED_BYTES = 256 << 20
+_CACHED_BYTES = 256 << 10
+_LINE_END = re.compile(rb"\r{0,2}\n|\r")
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """What a reader must know of a file to read some of its records apart from the others."""
+
+    line: int = 1
+    """The number of their first line."""
+    ends_file: bool = True
+    context: Any = None
+    """What the top of the file said, such as its columns."""
+
+
+Cuts = list[tuple[tuple[int, int], Stretch]]
+"""The stretches of a file, each after the bytes that it spans. With none, it is read whole."""
+
+
+@dataclass(frozen=True)
+class Part:
+    """A whole file, or a stretch of one."""
+
+    path: Path
+    name: str
+    """The file's name in messages and in `source_file`."""
+    data: bytes | None = None
+    """The bytes as they are stored, if they are in memory."""
+    stretch: Stretch | None = None
+
+    def text(
+        self, encoding: str = UTF8, newline: str | None = None
+    ) -> AbstractContextManager[TextIO]:
+        return open_text(self.path, newline, encoding=encoding, data=self.data)
+
+
+@dataclass(frozen=True)
+class PartsUnit(FileUnit):
+    """A unit of whole files, or of one stretch."""
+
+    stretch: Stretch | None = None
+
+    def recipe(self) -> str:
+        return digest(super().recipe(), self.stretch)
+
+    def parts(self) -> Iterator[Part]:
+        for at, file in enumerate(self.files):
+            data = None
+            if self.span:
+                data = b"".join(self.contents)
+            elif self.size <= _MOST_LOADED_BYTES:
+                data = self.contents[at]
+            yield Part(self.root / file, file.encode(errors="replace").decode(), data, self.stretch)
+
+
+def file_units(
+    reader: Callable[[Any, Facts], Batches],
+    path: Path,
+    files: Sequence[Path],
+    unit_size: int,
+    settings: Any,
+    cut: Callable[[Path, int], Cuts] = lambda file, unit_size: [],
+) -> list[PartsUnit]:
+    """The units of some `files` of the input `path`. `cut` is asked about those over a unit."""
+    root = path.parent if path.is_file() else path
+    names = [file.relative_to(root).as_posix() for file in files]
+    sizes = [file.stat().st_size for file in files]
+    units = []
+    for run in groups(names, np.array(sizes) * (_GROUPS_IN_UNIT / unit_size)):
+        size = sum(sizes[run])
+        cuts = cut(files[run.start], unit_size) if size > unit_size else []
+        for span, stretch in cuts:
+            length = span[1] - span[0]
+            units.append(
+                PartsUnit(reader, root, names[run], length, settings, span, stretch=stretch)
+            )
+        if not cuts:
+            units.append(PartsUnit(reader, root, names[run], size, settings))
+    return units
+
+
+def mapped(file: Path, encoding: str = UTF8) -> mmap.mmap | None:
+    """The bytes of a file that can be entered anywhere: UTF-8 that is not compressed."""
+    if encoding != UTF8 or file.suffix.lower() in COMPRESSED_SUFFIXES:
+        return None
+    with reading(file), file.open("rb") as stream:
+        return mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+def line_end(data: Bytes, start: int, at: int) -> int | None:
+    """The `RecordEnd` of a file whose records are its lines."""
+    found = _LINE_END.search(data, at, at + MOST_RECORD_BYTES)
+    # A carriage return at the very end may be the first part of a line end.
+    return found.end() if found and found.end() + 1 < len(data) else None
+
+
+def count_lines(data: Bytes, start: int = 0, stop: int | None = None, doubled: bool = False) -> int:
+    """The number of line ends: LF, CR LF, CR and, if `doubled`, CR CR LF."""
+    codes, ends = np.frombuffer(data, np.uint8)[start:stop], 0
+    for at in range(0, len(codes), _CACHED_BYTES):
+        some = codes[at : at + _CACHED_BYTES]
+        ends += int(np.count_nonzero(some == ord("\n")))
+        if data.find(b"\r", start + at, start + at + len(some)) >= 0:
+            returns = np.flatnonzero(some == ord("\r")) + at
+            lone = returns[codes.take(returns + 1, mode="clip") != ord("\n")]
+            ends += len(lone)
+            if doubled:
+                second, third = (codes.take(lone + step, mode="clip") for step in (1, 2))
+                ends -= int(((second == ord("\r")) & (third == ord("\n"))).sum())
+    return ends
+
+
+def stretches(
+    data: mmap.mmap,
+    unit_size: int,
+    record_end: RecordEnd = line_end,
+    start: int = 0,
+    first: Stretch = Stretch(),
+    count: Callable[[Bytes, int, int], int] = count_lines,
+) -> Cuts:
+    """Cut the records from `start` on at the first border after each multiple of `unit_size`.
+
+    Rows that are appended thus change only the last stretch.
+    """
+    borders = [start]
+    while (at := (borders[-1] // unit_size + 1) * unit_size) < len(data):
+        border = record_end(data, borders[-1], at)
+        if border is None and len(data) - at > MOST_RECORD_BYTES:
+            return []
+        if border is None:
+            break
+        _release(data, borders[-1], border)
+        borders.append(border)
+    spans = list(pairwise([*borders, len(data)]))
+
+    def lines_in(span: tuple[int, int]) -> int:
+        lines = count(data, *span)
+        _release(data, *span)
+        return lines
+
+    lines = accumulate(thread_map(lines_in, spans[:-1]), initial=first.line)
+    return [
+        (span, Stretch(line, span == spans[-1], first.context))
+        for span, line in zip(spans, lines, strict=True)
+    ]
+
+
+def _release(data: mmap.mmap, start: int, stop: int) -> None:
+    """Or a scan would count the whole file as this process's memory."""
+    if os.name == "posix":
+        start -= start % mmap.PAGESIZE
+        data.madvise(mmap.MADV_DONTNEED, start, stop - start)

@@ -1,0 +1,98 @@
+"""The records of a file as UTF-8 bytes, a block at a time."""
+
+import re
+from codecs import BOM_UTF8
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+from shardmill.readers.stretches import Bytes, Part, RecordEnd
+from shardmill.readers.tables import lines
+from shardmill.readers.text_files import COMPRESSED_SUFFIXES, UTF8, not_decodable, open_bytes
+
+_AHEAD = 1 << 16
+_LINE_END = re.compile(rb"\r\n?|\n")
+
+
+class Blocks:
+    """The bytes `data`, and then those that `more` gives. Nobody has checked that they are text."""
+
+    def __init__(
+        self, file: str, data: Bytes = b"", more: Callable[[int], bytes] | None = None
+    ) -> None:
+        self._file, self._data, self._more = file, data, more
+        self.position = 0
+        """It may be moved back until the first block is cut."""
+
+    def skip_byte_order_mark(self) -> None:
+        self._fill(_AHEAD)
+        if b"\0" in self._data[:4]:
+            raise UnicodeError("UTF-16 with no byte-order mark passes for other encodings")
+        self.position = len(BOM_UTF8) * (self._data[:3] == BOM_UTF8)
+
+    def readline(self, limit: int, /) -> str:
+        """The next line with its end as it is written."""
+        start, reach = self.position, 1 << 10
+        while True:
+            self._fill(reach + 1)
+            if (found := _LINE_END.search(self._data, start, start + reach + 1)) is None:
+                stop = min(len(self._data), start + reach + 1)
+            else:
+                stop = found.end()
+            if min(stop - start, reach) >= limit:
+                raise lines.too_long(self._file)
+            if stop <= start + reach:
+                self.position = stop
+                return self._data[start:stop].decode()
+            reach *= 4
+
+    def cut(self, size: int, record_end: RecordEnd) -> Iterator[tuple[bytes, bool]]:
+        """The rest as whole records of about `size` bytes, and whether they are the last."""
+        while self._fill(size + _AHEAD):
+            stop = self._border(size, record_end)
+            block = self._data[self.position : stop]
+            self.position = stop
+            if self._more:
+                self._data, self.position = self._data[stop:], 0
+            yield block, not self._fill(1)
+
+    def _border(self, size: int, record_end: RecordEnd) -> int:
+        at, most = self.position + size, lines.MOST_ROW_CHARACTERS
+        while (stop := record_end(self._data, self.position, at)) is None:
+            if not self._more or len(self._data) - at > most:
+                break
+            self._fill(2 * (len(self._data) - self.position))
+        stop = stop or len(self._data)
+        if stop - at > most:  # The parser will say what is wrong with these lines.
+            stop = self._data.rfind(b"\n", at, at + most) + 1
+        if not stop:
+            raise lines.too_long(self._file)
+        return stop
+
+    def _fill(self, size: int) -> int:
+        """Have `size` bytes ahead if there are that many, and say how many there are."""
+        while self._more and (lacking := self.position + size - len(self._data)) > 0:
+            if added := self._more(max(lacking, _AHEAD)):
+                self._data = self._data[:] + added
+            else:
+                self._more = None
+        return len(self._data) - self.position
+
+
+@contextmanager
+def open_blocks(part: Part, encoding: str) -> Iterator[Blocks]:
+    """A part's blocks. Where the caller cannot decode one, the error names the line."""
+    with ExitStack() as stack:
+        if encoding != UTF8:
+            text = stack.enter_context(part.text(encoding, newline=""))
+            blocks = Blocks(part.name, more=lambda size: text.read(size).encode())
+        elif part.data is None or part.path.suffix.lower() in COMPRESSED_SUFFIXES:
+            stream = stack.enter_context(open_bytes(part.path, part.data))
+            blocks = Blocks(part.name, more=stream.read)
+        else:
+            blocks = Blocks(part.name, part.data)
+        try:
+            if not part.stretch:
+                blocks.skip_byte_order_mark()
+            yield blocks
+        except UnicodeError as error:
+            raise not_decodable(part.path, encoding) from error

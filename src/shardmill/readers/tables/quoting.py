@@ -1,0 +1,63 @@
+"""Where the quoted fields of a delimited file start and end."""
+
+import re
+
+import numpy as np
+
+from shardmill.readers.stretches import MOST_RECORD_BYTES, Bytes, line_end
+from shardmill.readers.tables.layout import Layout
+
+_QUOTES = re.compile(rb'"+')
+_REST_OF_FIELD = re.compile(rb'(?:[^"]++|"")*+"')
+
+
+def record_end(layout: Layout, data: Bytes, start: int, at: int) -> int | None:
+    """The `RecordEnd` of a delimited file: a line end outside all quoted fields."""
+    limit = at + MOST_RECORD_BYTES
+    while (end := line_end(data, start, at)) and layout.quotes:
+        if not _in_field(layout, data, start, end):
+            break
+        if not (rest := _REST_OF_FIELD.match(data, end, limit)):
+            return None
+        start = at = rest.end()
+    return end
+
+
+def _in_field(layout: Layout, data: Bytes, start: int, stop: int) -> bool:
+    """Whether a quoted field is open at `stop`, given that none is at `start`.
+
+    The quotes just before `stop` nearly always tell. An even run of them changes nothing. An odd
+    run where a field can begin opens or closes one. After any other odd run, none is open.
+    """
+    mark = layout.separator.encode()
+    openers = (b"\n", b"\r", mark, *[mark + b" "] * layout.padded, *[b"\t"] * (mark == b" "))
+    inside = False
+    while (stop := data.rfind(b'"', start, stop) + 1) > 0:
+        near = max(start, data.rfind(b"\n", start, max(start, stop - 1024)))
+        for run in reversed(list(_QUOTES.finditer(data, near, stop))):
+            if len(run[0]) % 2:
+                at = run.start()
+                if at > start and not data[max(at - 2, 0) : at].endswith(openers):
+                    return inside
+                inside = not inside
+        stop = near
+    return inside
+
+
+def enclosing_quotes(codes: np.ndarray, separator: str) -> np.ndarray | None:
+    """Where the quotes lie, if all of them enclose fields or are doubled inside one."""
+    edges = np.zeros(256, bool)
+    edges[list(f'"\r\n{separator}'.encode())] = True
+    quotes = np.flatnonzero(codes == ord('"'))
+    outside = np.concatenate([quotes[::2] - 1, quotes[1::2] + 1])
+    # The codes end with a line feed, so the index -1 is an edge too.
+    return quotes if len(quotes) % 2 == 0 and edges[codes[outside]].all() else None
+
+
+def sound_to(text: str, layout: Layout) -> int:
+    """Where the first badly quoted field starts. Parsers would merge rows there without a word."""
+    mark = re.escape(layout.separator)
+    inner, field = rf"[^{mark}\r\n]", r'"(?:[^"]++|"")*+"'
+    start = rf"(?:(?<!{inner})|(?<={mark} ))" if layout.padded else rf"(?<!{inner})"
+    sound = re.match(rf'(?:[^"]++|{start}{field} *?(?!{inner})|(?!{start})")*+', text)
+    return sound.end() if sound else 0
