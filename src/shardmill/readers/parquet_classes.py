@@ -20,12 +20,6 @@ def class_names(schema: pa.Schema, column: str) -> list[str] | None:
     return None
 
 
-def named_labels(source: Source, names: list[str], ids: pa.Array, file: Path | str) -> pa.Array:
-    """`declare_classes`, then `labels_of`."""
-    declare_classes(source, names, file)
-    return labels_of(names, ids, file)
-
-
 def declare_classes(source: Source, names: list[str], file: Path | str) -> None:
     """Give `source` a file's `class_names`.
 
@@ -37,7 +31,7 @@ def declare_classes(source: Source, names: list[str], file: Path | str) -> None:
     source.classes, source.dropped_as = names, "rows dropped: no label"
 
 
-def labels_of(names: list[str], ids: pa.Array, file: Path | str) -> pa.Array:
+def labels_named(names: list[str], ids: pa.Array, file: Path | str) -> pa.Array:
     """The labels of a file that has `class_names`, as text."""
     # Classes named like numbers would be taken for the ids.
     by_name = any(isinstance(canonical(name), int) for name in names)

@@ -14,7 +14,7 @@ from shardmill.ingest.executor import thread_map
 from shardmill.ingest.source import Source
 from shardmill.ingest.splits import NamedSplits, by_split, visible_files
 from shardmill.ingest.units import Facts
-from shardmill.readers.parquet_classes import class_names, declare_classes, labels_of
+from shardmill.readers.parquet_classes import class_names, declare_classes, labels_named
 from shardmill.readers.stretches import Cuts, Part, PartsUnit, file_units
 from shardmill.readers.tables.cells import (
     Cells,
@@ -166,7 +166,7 @@ class _Reading:
         for name in map(cells.name, self.classes if cells.metadata else []):
             if names := class_names(cells.metadata, name):
                 facts.notes.setdefault(_CLASSES, {})[cells.files[0]] = names
-                labels = labels_of(names, cells[name], cells.files[0])
+                labels = labels_named(names, cells[name], cells.files[0])
                 cells = replace(cells, columns=cells.columns | {name: labels})
         return cells
 

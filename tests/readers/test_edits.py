@@ -1,0 +1,156 @@
+"""After any edit to its input, a reader of units gives the bytes of a clean build, for little work.
+
+To join, a reader adds a line to `CASES`.
+"""
+
+import gzip
+import json
+import random
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import pandas as pd
+import pytest
+
+from shardmill import open_dataset
+from shardmill.ingest import executor
+from shardmill.ingest.units import FileUnit
+from stored import put
+from support import run_entry
+
+UNIT_SIZE = 4096
+
+
+@dataclass(frozen=True)
+class Case:
+    options: dict
+    files: Callable[[str, list[dict]], dict[str, bytes | str]]
+    """From a stem and some rows to the files that hold them."""
+
+
+def row(draw, odd=False):
+    """An odd row brings a new class, and needs wider types."""
+    words = draw.choices(["sun", "rain,", 'a "fine"', "day\n", "é"], k=draw.randint(1, 9))
+    return {
+        "text": "the " + " ".join(words),
+        "x": 2**24 + 1.0 if odd else round(draw.random(), 3),
+        "who": 0.5 if odd else draw.randrange(9),
+        "label": "ant" if odd else draw.choice(["cat", "dog"]),
+    }
+
+
+def as_csv(stem, rows):
+    return {f"{stem}.csv": pd.DataFrame(rows, dtype=object).to_csv(index=False)}
+
+
+def as_json_lines(stem, rows):
+    return {f"{stem}.jsonl": "".join(json.dumps(row) + "\n" for row in rows)}
+
+
+def as_gzip(stem, rows):
+    return {f"{k}.gz": gzip.compress(v.encode(), mtime=0) for k, v in as_csv(stem, rows).items()}
+
+
+def as_parquet(stem, rows):
+    return {f"{stem}.parquet": pd.DataFrame(rows).to_parquet(row_group_size=40)}
+
+
+TABLE = {"reader": "table", "text": "text", "label": "label"}
+NUMBERS = {"reader": "numeric-table", "columns": ["x"], "label": "label"}
+
+CASES = {
+    "table csv": Case(TABLE, as_csv),
+    "table gzip": Case(TABLE, as_gzip),
+    "table jsonl": Case(TABLE, as_json_lines),
+    "table parquet": Case(TABLE, as_parquet),
+    "numeric-table": Case(NUMBERS, as_csv),
+}
+
+
+@pytest.fixture(params=CASES)
+def case(request):
+    return CASES[request.param]
+
+
+@pytest.fixture
+def reads(monkeypatch):
+    """The units that builds read, all in this process."""
+    units, read = [], FileUnit.read
+    monkeypatch.setattr(executor, "cores", lambda: 1)
+    monkeypatch.setattr(FileUnit, "read", lambda x, facts: units.append(x) or read(x, facts))
+    return units
+
+
+def build(root, case, tables, unit_size=UNIT_SIZE):
+    shutil.rmtree(root / "in", ignore_errors=True)
+    for stem, rows in tables.items():
+        for name, content in case.files(stem, rows).items():
+            put(root / "in" / name, content.encode() if isinstance(content, str) else content)
+    options = {"input": "in", "unit_size": unit_size, **case.options}
+    section = "tokenize" if "tokenizer" in options else "materialize"
+    run_entry(section, root, root / "out", **options)
+    return open_dataset(root / "out")
+
+
+def start(draw):
+    sizes = {"b": 12, "d": 300, "f": 3, "h": 30}
+    return {stem: [row(draw) for _ in range(size)] for stem, size in sizes.items()}
+
+
+def edited(draw, tables):
+    stem, new = draw.choice(sorted(tables)), [row(draw, draw.random() < 0.15) for _ in range(3)]
+    rows, at = tables[stem], draw.randrange(len(tables[stem]))
+    return draw.choice(
+        [
+            tables | {draw.choice("acegi"): new},
+            tables | {stem: rows + new},
+            tables | {stem: rows[:at] + new + rows[at + 1 :]},
+            {other: rows for other, rows in tables.items() if other != stem},
+        ]
+    )
+
+
+def test_random_edits_give_the_bytes_of_a_clean_build(tmp_path, case, monkeypatch):
+    draw = random.Random(repr(case.options) + case.files.__name__)
+    tables = start(draw)
+    for step in range(4):
+        monkeypatch.setattr(executor, "cores", lambda: 1)
+        grown = build(tmp_path / "grown", case, tables)
+        monkeypatch.setattr(executor, "cores", lambda step=step: step + 1)
+        assert grown.manifest == build(tmp_path / str(step), case, tables).manifest
+        tables = edited(draw, tables)
+
+
+def test_the_size_of_units_changes_no_row(tmp_path, case):
+    tables = start(draw := random.Random(0))
+    tables["d"][200] = row(draw, odd=True)
+    cut, whole = (build(tmp_path / str(size), case, tables, size) for size in (1000, 1 << 20))
+    assert cut.manifest.columns == whole.manifest.columns
+    assert (cut.classes, cut.counts) == (whole.classes, whole.counts)
+    for name in whole.manifest.columns:
+        values = (data["train"].column(name) for data in (cut, whole))
+        first, second = ([x if isinstance(x, str) else x.tolist() for x in v] for v in values)
+        assert first == second
+
+
+def test_only_what_has_changed_is_read_again(tmp_path, case, reads):
+    tables = start(draw := random.Random(0))
+    build(tmp_path, case, tables)
+    total = sum(unit.size for unit in reads)
+    for edit in ({}, {"a": [row(draw)] * 2}, {"h": [row(draw)] * 2}):
+        reads.clear()
+        build(tmp_path, case, tables := tables | edit)
+        assert bool(edit) == bool(reads)
+        assert sum(unit.size for unit in reads) < total / 4
+
+
+@pytest.mark.parametrize("name", ["table csv", "table jsonl", "table parquet"])
+def test_rows_added_to_a_large_file_change_its_last_unit(tmp_path, name, reads):
+    rows = start(draw := random.Random(0))["d"]
+    build(tmp_path, CASES[name], {"d": rows})
+    last = reads[-1].span[0]
+    reads.clear()
+    data = build(tmp_path, CASES[name], {"d": [*rows, row(draw)]})
+    assert last > 0 and {unit.span[0] for unit in reads} == {last}
+    assert len(data["train"]) == len(rows) + 1
