@@ -32,7 +32,10 @@ def documents(tmp_path_factory):
                 folder / str(next(numbers)),
                 {"train": columns},
                 TRAITS,
-                attributes={"eos_id": eos_id},
+                attributes={
+                    "eos_id": eos_id,
+                    "vocab_size": int(columns["input_ids"].values.max()) + 1,
+                },
                 **{"shard_size": 8000} | storage,
             )
         return shardmill.open_dataset(path)["train"]
