@@ -50,7 +50,7 @@ def both(transform, images):
     made, keys = planned(transform, images), some_keys(len(images))
     assert made.slow_steps == ()
     expected = [
-        _replay(transform, torch.tensor(image), key, made, count(1))
+        replayed(transform, torch.tensor(image), key, made, count(1))
         for image, key in zip(images, keys, strict=True)
     ]
     return apply(made, images, keys), torch.stack(expected)
@@ -90,7 +90,7 @@ def parameters(made, number, key):
     return None
 
 
-def _replay(transform, image, key, made, numbers):
+def replayed(transform, image, key, made, numbers):
     for step in flattened(transform):
         name = type(step).__name__
         if name in ("Identity", "ToImage", "ToPureTensor"):
@@ -99,11 +99,11 @@ def _replay(transform, image, key, made, numbers):
         number = next(numbers)
         chance = draws.unit(step_key(key, number), draws.GATE)
         if name == "RandomChoice":
-            results = [_replay(inner, image, key, made, numbers) for inner in step.transforms]
+            results = [replayed(inner, image, key, made, numbers) for inner in step.transforms]
             weights = np.array(step.p or [1] * len(results))
             image = results[np.searchsorted(weights.cumsum() / weights.sum(), chance)]
         elif name == "RandomApply":
-            result = _replay(v1.Compose(step.transforms), image, key, made, numbers)
+            result = replayed(v1.Compose(step.transforms), image, key, made, numbers)
             image = result if chance < step.p else image
         elif chance < getattr(step, "p", 1):
             image = _with_draws(copy.copy(step), image, parameters(made, number, key))
@@ -129,7 +129,8 @@ def _with_draws(step, image, drawn):
     elif name not in ("RandomResizedCrop", "RandomAffine", "ColorJitter"):
         return step(image)
     if isinstance(step, v2.Transform):
-        return step.transform(image, step.make_params([image]) | drawn)
+        step.make_params = lambda inputs: type(step).make_params(step, inputs) | drawn
+        return step(image)
     values = tuple(drawn.values())
     step.get_params = lambda *_, **__: values if len(values) > 1 else values[0]
     return step(image)

@@ -30,13 +30,13 @@ class Inverted(v2.RandomHorizontalFlip):
 @pytest.mark.parametrize(
     "step",
     [
-        v2.JPEG((50, 50)),
+        v2.RandomOrder([v2.RandomInvert(1)]),
         v2.RandomRotation((30, 30), expand=True),
         v2.RandomRotation((30, 30), fill=0.6),
         v2.Pad(-2),
         v2.ToDtype(torch.float64, scale=True),
         v2.RandomApply([v2.CenterCrop(4)], p=1),
-        v2.RandomApply([v2.RandomHorizontalFlip(1), v2.JPEG((50, 50))], p=1),
+        v2.RandomApply([v2.RandomHorizontalFlip(1), v2.RandomOrder([v2.RandomInvert(1)])], p=1),
         v1.Lambda(lambda image: image // 2),
         Inverted(1),
     ],

@@ -2,12 +2,12 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
 from itertools import islice
 from threading import Lock
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,12 +15,12 @@ import torch
 from shardmill.base import threads
 from shardmill.base.errors import ShardmillError
 from shardmill.base.keys import row_keys
-from shardmill.loading.assembly.chunks import assemble
+from shardmill.loading.assembly.chunks import KEYS, assemble, slot
 from shardmill.loading.assembly.recipe import Recipe
 from shardmill.loading.order import Epoch
 from shardmill.loading.ranks import Ranks
 from shardmill.loading.settings import Settings
-from shardmill.loading.transfer import Target, Transfer
+from shardmill.loading.transfer import Batches, Target, Transfer
 from shardmill.loading.view import View
 from shardmill.store.pages import Pages
 
@@ -30,9 +30,6 @@ AHEAD_BYTES = 256 << 20
 """The most that is read ahead, on the host and on the device. The host has two chunks at least."""
 MOST_THREADS = 8
 """For chunks that are only copied together: more threads would just wait for the GIL."""
-
-Batches = Iterator[tuple[int, tuple[Any, ...]]]
-"""Each batch's values, after the position that all ranks have reached with it."""
 
 
 class _Made(NamedTuple):
@@ -46,22 +43,24 @@ class Feed:
     def __init__(self, view: View, settings: Settings, device: torch.device) -> None:
         self._view = view
         self.recipe = Recipe(view, settings, device)
-        self._slow, on_host, finish = [], set(), {}
-        for place, (key, (kind, name)) in enumerate(self.recipe.fields.items()):
-            plan = self.recipe.plans.get(name)
-            if kind == "lengths":  # `pack_padded_sequence` takes them nowhere else.
-                on_host.add(key)
-            elif plan and plan.rowwise:
-                on_host.add(key)
-                self._slow.append((place, plan.rowwise))
-            elif plan and plan.device:
-                finish[key] = plan.device
-            elif name in self.recipe.photos and not self.recipe.photos[name].lead:
-                on_host.add(key)  # It may be a list, which is sent image by image.
-                self._slow.append((place, _as_they_are))
-        self._target = Target(device, settings.pin_memory, on_host, finish)
+        fields = [(view.number, *f) for view in self.recipe.each_view for f in view.fields.items()]
+        # `pack_padded_sequence` takes lengths nowhere but on the host.
+        on_host = {slot(key, number) for number, key, field in fields if field.kind == "lengths"}
+        self._finishing, on_device = None, {}
+        if self.recipe.plans or self.recipe.photos:
+            from shardmill.loading.finishing import Finishing
+
+            finishing = Finishing(self.recipe)
+            on_host, on_device = on_host | finishing.on_host, finishing.on_device
+            self._finishing = finishing if finishing.needed else None
+        self._target = Target(device, settings.pin_memory, on_host, on_device)
 
     def __call__(self, epoch: Epoch, ranks: Ranks, seed: int) -> Batches:
+        target = self._target.settled()
+        batches = self._batches(epoch, ranks, seed, target)
+        return self._finishing(batches, target) if self._finishing else batches
+
+    def _batches(self, epoch: Epoch, ranks: Ranks, seed: int, target: Target) -> Batches:
         table = self._view.table
         table.check_unchanged()
         maps = table.pages()
@@ -75,7 +74,7 @@ class Feed:
         first = min(1 if blocks else size, count)
         if not first:
             return
-        target, process = self._target.settled(), os.getpid()
+        process = os.getpid()
         make = partial(self._make, epoch, seed, target, blocks)
         batches = make(maps, 0, first, wait=False).batches()
         if first == count:
@@ -119,28 +118,12 @@ class Feed:
     ) -> _Made:
         positions, edges, ends = epoch.steps.batches(start, stop)
         pages = blocks.pages(int(positions[0]), wait) if blocks else maps
-        keys = row_keys(seed, positions) if self.recipe.plans or self._slow else None
+        keys = row_keys(seed, positions) if self.recipe.plans or self._finishing else None
         chunk = assemble(self.recipe, epoch.places(positions), edges, keys, pages)
+        if self._finishing and keys is not None:
+            chunk[KEYS] = np.split(keys, edges[1:-1])
         transfer = Transfer(chunk, target)
-
-        def batches() -> Batches:
-            ready = zip(ends, transfer, strict=True)
-            return self._row_by_row(ready, keys, edges, target) if self._slow else ready
-
-        return _Made(transfer, batches)
-
-    def _row_by_row(
-        self, batches: Batches, keys: Any, edges: np.ndarray, target: Target
-    ) -> Batches:
-        for number, (end, batch) in enumerate(batches):
-            values, own = list(batch), keys[edges[number] : edges[number + 1]]
-            for place, rowwise in self._slow:
-                values[place] = target.send(rowwise(values[place], own))
-            yield end, tuple(values)
-
-
-def _as_they_are(images: Any, keys: np.ndarray) -> Any:
-    return images
+        return _Made(transfer, lambda: zip(ends, transfer, strict=True))
 
 
 def _send_early(following: Future[_Made]) -> None:

@@ -142,7 +142,7 @@ class Loader(DataLoader[Any]):
     @property
     def slow_steps(self) -> tuple[str, ...]:
         """The steps of `transform` that run row by row."""
-        plans = self._feed.recipe.plans.values()
+        plans = [plan for view in self._feed.recipe.each_view for plan in view.plans.values()]
         return tuple(dict.fromkeys(step for plan in plans for step in plan.slow_steps))
 
     def __getstate__(self) -> dict[str, Any]:

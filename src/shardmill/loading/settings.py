@@ -14,6 +14,7 @@ from shardmill.base.checks import one_of, whole
 from shardmill.base.errors import ShardmillError, suggest
 from shardmill.loading.normalizing import Normalizer
 
+Pipeline = Callable[..., Any]
 Options = ParamSpec("Options")
 Owner = TypeVar("Owner")
 Result = TypeVar("Result")
@@ -39,8 +40,10 @@ class Settings:
     """Where the batches should be. Without a GPU, `"cuda"` warns and means the CPU."""
     pin_memory: bool = False
     """Give CPU batches in pinned memory, for a trainer that moves them itself."""
-    transform: Callable[..., Any] | None = None
-    """A torchvision pipeline for the images."""
+    transform: Pipeline | Sequence[Pipeline] | Mapping[str, Pipeline] | None = None
+    """A pipeline for the images. A list or a dict of pipelines gives a view for each."""
+    num_workers: int = 0
+    """How many processes run the slow steps of `transform`. Other steps need none."""
     columns: Sequence[str] | None = None
     """What a batch holds; `"index"` gives row numbers. By default, the inputs and labels."""
     rename: Mapping[str, str] | None = None
@@ -145,7 +148,7 @@ def takes(
 _DEFAULTS = [option.default for option in signature(Settings).parameters.values()]
 _LEAST = {
     **dict.fromkeys(["batch_size", "world_size", "max_tokens", "pad_multiple", "window"], 1),
-    **dict.fromkeys(["epoch", "rank", "min_length", "stream_above"], 0),
+    **dict.fromkeys(["epoch", "rank", "min_length", "num_workers", "stream_above"], 0),
     "seed": None,
 }
 _CHOICES = {"batching": ("buckets", "exact"), "align": ("equal", "start", "end")}
@@ -153,7 +156,7 @@ _KINDS: dict[str, tuple[Any, str]] = {
     "columns": (Iterable, "a list of names"),
     "lengths": (Iterable | bool, "True or a list of names"),
     "rename": (Mapping, "a mapping from old names to new"),
-    "transform": (Callable, "a function, or steps joined by v2.Compose([…])"),
+    "transform": ((Callable, list, tuple, Mapping), "a function, a v2.Compose, or a list of them"),
     "map": (Callable, "a function"),
 }
 _EXCLUSIVE = (
@@ -163,8 +166,8 @@ _EXCLUSIVE = (
 )
 _ELSEWHERE = {
     **dict.fromkeys(
-        ["num_workers", "persistent_workers", "prefetch_factor"],
-        "Leave it out: batches are made by threads, with no worker processes.",
+        ["persistent_workers", "prefetch_factor"],
+        "Leave it out: batches are made by threads, and `num_workers` needs no other setting.",
     ),
     "collate_fn": "Rows are padded and stacked for you; change a batch with `map`.",
     "sampler": "Use `shuffle`, `weights` or `distributed`, or load a `subset`.",

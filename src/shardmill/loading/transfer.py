@@ -19,6 +19,9 @@ from shardmill.loading.assembly.padding import Packed
 
 CPU = torch.device("cpu")
 
+Batches = Iterator[tuple[int, tuple[Any, ...]]]
+"""Each batch's values, after the position that all ranks have reached with it."""
+
 SHARED_BYTES = 16 << 20
 """Batches are views of their chunk, so one that is kept keeps all of it. While delivered batches
 keep this much alive, further ones are copied out. A loop that drops its batches never pays."""

@@ -81,8 +81,13 @@ def random_crop(transform: Any, image: Form) -> Entries:
     return [*first, step._replace(settings=window, after=after)]
 
 
+def whole(image: Form) -> Operation:
+    """A crop that takes everything. Like any other, it holds boxes within the image."""
+    return Operation(_cut, Window(*image[:3], *image[1:3], 0, 0), image, image, fill(0, image))
+
+
 def horizontal_flip(transform: Any, image: Form) -> Entries:
-    return [Gate(0, transform.p), Operation(_mirror, Planes(*image[:3]), image, image)]
+    return [Gate(0, transform.p), Operation(mirror, Planes(*image[:3]), image, image)]
 
 
 def vertical_flip(transform: Any, image: Form) -> Entries:
@@ -171,7 +176,7 @@ def _cut(
                 out[y * out_width + x] = column[_folded(top + y, height, window.mode) * width]
 
 
-def _mirror(
+def mirror(
     source: Pointer, target: Pointer, settings: Pointer, values: Pointer, key: Any, scratch: Pointer
 ) -> None:
     channels, height, width = settings[0]

@@ -26,6 +26,15 @@ def units(keys: np.ndarray, number: int, count: int) -> np.ndarray:
     return out
 
 
+@kernel
+def view_keys(keys: np.ndarray, view: int) -> np.ndarray:
+    """The rows' keys for a view. The first draws as it would alone."""
+    out = np.empty_like(keys)
+    for row in range(len(keys)):
+        out[row] = derive(keys[row], -view) if view else keys[row]
+    return out
+
+
 @inline
 def between(key: np.uint64, count: int, low: float, high: float) -> float:
     """Uniform from `low` to `high`, and a float32 value as torchvision's draws are."""

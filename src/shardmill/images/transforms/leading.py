@@ -38,6 +38,12 @@ class Lead:
     def antialias(self) -> bool:
         return bool(getattr(self.resize, "antialias", True))
 
+    @property
+    def exact_masks(self) -> bool:
+        """Whether a mask is resized by the middles of its pixels."""
+        plain = known_name(self.resize) == "Resize"
+        return plain and resizing.filter_names(self.resize) == ["nearest-exact"]
+
     def cuts(self, sizes: np.ndarray, keys: np.ndarray) -> np.ndarray:
         """`[row, 9]`, from each row's height and width.
 

@@ -37,6 +37,21 @@ def flattened(transform: Any) -> Iterator[Any]:
         yield from flattened(step)
 
 
+def all_steps(transform: Any) -> Iterator[Any]:
+    """Like `flattened`, and after a step such as `RandomApply` those that it holds."""
+    for step in flattened(transform):
+        yield step
+        for inner in getattr(step, "transforms", ()) if torchvision_name(step) else ():
+            yield from all_steps(inner)
+
+
+def is_of_v2(transform: object) -> bool:
+    """Whether it is a v2 transform, or of a subclass of one."""
+    return any(
+        k.__module__.startswith("torchvision.transforms.v2.") for k in type(transform).__mro__
+    )
+
+
 def describe(transform: object) -> str:
     """One line of text for a step."""
     plain = type(transform).__repr__ is object.__repr__

@@ -27,9 +27,14 @@ class Pipeline:
     """The size of a row of what `host` gives."""
     rowwise: Rowwise | None
     """The slow steps, for a batch on the CPU and its keys. It borrows the global generators."""
-    slow_steps: tuple[str, ...]
+    slow: tuple[Any, ...]
+    """The steps that `rowwise` calls."""
     device: Callable[[torch.Tensor], torch.Tensor] | None
     """The last steps, for rows that have reached an accelerator. It does not synchronise."""
+
+    @property
+    def slow_steps(self) -> tuple[str, ...]:
+        return tuple(map(describe, self.slow))
 
 
 def plan(
@@ -61,7 +66,7 @@ def plan(
         host=program,
         row_bytes=program.row_bytes,
         rowwise=Rowwise(_wrapping(fast) + slow) if slow else None,
-        slow_steps=tuple(map(describe, slow)),
+        slow=tuple(slow),
         device=partial(scaling.on_device, late) if late else None,
     )
 

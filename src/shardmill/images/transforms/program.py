@@ -19,10 +19,10 @@ from shardmill.base.jit import BYTES, callback, copy_bytes, instruction, kernel,
 from shardmill.base.keys import derive
 from shardmill.images.transforms.draws import unit
 from shardmill.images.transforms.machine import STRIP
-from shardmill.images.transforms.steps import Gate, Operation
+from shardmill.images.transforms.steps import PASS, Entry, Gate, Sieve
 from shardmill.store.buffers import allocate
 
-Numbered = list[tuple[int, Operation | Gate]]
+Numbered = list[tuple[int, Entry]]
 """Entries with the number of the transform that each came from, which its draws depend on."""
 
 _ENTRY = np.dtype(
@@ -39,11 +39,12 @@ class Program:
     """Called with the address and the key of each row, gives the transformed rows."""
 
     def __init__(self, entries: Numbered, shape: tuple[int, ...], dtype: np.dtype) -> None:
-        self.entries, self._stored = entries, (shape, dtype)
+        self.entries, self.source = entries, (shape, dtype)
         self._stored_bytes = prod(shape) * dtype.itemsize
         table: list[tuple[float, ...]] = []
         constants, scratch, largest = b"", 0, 0
         for number, entry in entries:
+            entry = PASS if isinstance(entry, Sieve) else entry
             if isinstance(entry, Gate):
                 table.append((number, 0, 0, 0, 0, entry.span, entry.draw, entry.low, entry.high))
                 continue
@@ -81,7 +82,7 @@ class Program:
         return out[:size].view(self.dtype).reshape(len(addresses), *self.shape)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Program, (self.entries, *self._stored)  # Another process has other addresses.
+        return Program, (self.entries, *self.source)  # Another process has other addresses.
 
 
 def _lines(size: int) -> int:

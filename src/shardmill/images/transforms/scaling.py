@@ -8,8 +8,8 @@ import torch
 from shardmill.images.transforms.machine import ahead
 from shardmill.images.transforms.steps import (
     Entries,
+    Entry,
     Form,
-    Gate,
     Operation,
     Pointer,
     Unsupported,
@@ -69,7 +69,7 @@ def rounding(image: Form) -> Operation:
     return Operation(_round, scaling, image, Form(*image[:3], uint8=True))
 
 
-def is_scaling(entry: Operation | Gate) -> bool:
+def is_scaling(entry: Entry) -> bool:
     return isinstance(entry, Operation) and entry.kernel is _scale
 
 

@@ -69,7 +69,21 @@ class Gate(NamedTuple):
     """Which of the step's draws decides."""
 
 
-Entries = list[Operation | Gate]
+PASS = Gate(0, 1, 0)
+"""An entry that does nothing."""
+
+
+class Sieve(NamedTuple):
+    """Drops the boxes that are too small for an image of this size. It changes no pixel."""
+
+    least_side: float
+    least_area: float
+    height: int
+    width: int
+
+
+Entry = Operation | Gate | Sieve
+Entries = list[Entry]
 
 
 def one_of(choices: Sequence[Entries], draw: int = GATE) -> Entries:

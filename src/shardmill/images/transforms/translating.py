@@ -18,6 +18,7 @@ from shardmill.images.transforms.steps import (
     Form,
     Gate,
     Operation,
+    Sieve,
     Unsupported,
     Unworkable,
     check_numbers,
@@ -26,6 +27,7 @@ from shardmill.images.transforms.steps import (
 TRANSLATIONS: dict[str | None, Callable[[Any, Form], Entries]] = {
     "AutoAugment": policies.auto_augment,
     "CenterCrop": crops.center_crop,
+    "ClampBoundingBoxes": lambda step, image: [crops.whole(image)],
     "ColorJitter": colors.jitter,
     "ConvertImageDtype": scaling.to_dtype,
     "GaussianBlur": blurring.gaussian_blur,
@@ -49,6 +51,7 @@ TRANSLATIONS: dict[str | None, Callable[[Any, Form], Entries]] = {
     "RandomSolarize": tones.solarize,
     "RandomVerticalFlip": crops.vertical_flip,
     "Resize": resizing.resize,
+    "SanitizeBoundingBoxes": lambda step, image: [Sieve(step.min_size, step.min_area, *image[1:3])],
     "ToDtype": scaling.to_dtype,
     "ToTensor": scaling.to_tensor,
     "TrivialAugmentWide": policies.trivial_augment,

@@ -12,48 +12,75 @@ from shardmill.base.errors import ShardmillError
 from shardmill.loading.assembly.attention import ATTENTION_KINDS, attention_values
 from shardmill.loading.assembly.fillers import POSITIONS
 from shardmill.loading.assembly.padding import Frame, Packed, pad, padded_length
-from shardmill.loading.assembly.recipe import Recipe
+from shardmill.loading.assembly.recipe import WIDE, Recipe
+from shardmill.loading.assembly.viewing import Made, make_viewed
 from shardmill.store.columns import Column, Ragged, Values
 from shardmill.store.pages import Pages
 
 Chunk = dict[str, Packed | list[Any]]
 """Texts and images of mixed sizes come as a list for each batch."""
+KEYS = "/keys"
+"""Where a chunk may carry the keys of each batch's rows, for its slow steps."""
 
 
 def assemble(
     recipe: Recipe, places: np.ndarray, edges: np.ndarray, keys: np.ndarray | None, pages: Pages
 ) -> Chunk:
     """The batches between `edges` of some places in a view. `keys` decide a transform's draws."""
-    work = _Work(recipe, recipe.view.rows_at(places), edges, pages)
+    rows = recipe.view.rows_at(places)
+    work = _Work(recipe, rows, edges, pages, {})
+    if not recipe.plans or keys is None:
+        return work.chunk(places)
+    views = make_viewed(recipe.each_view, rows, keys, pages, work.values)
     chunk: Chunk = {}
-    for key, (kind, name) in recipe.fields.items():
-        if kind == "index":
-            chunk[key] = Packed(recipe.view.indices_at(places), work.bounds)
-        elif kind == "lengths":
-            chunk[key] = Packed(work.lengths(name), work.bounds)
-        elif kind in ATTENTION_KINDS:
-            chunk[key] = attention_values(kind, cast(np.ndarray, work.values(name)), edges)
-        elif name in recipe.photos:
-            chunk[key] = work.decoded(name, keys)
-        elif name in recipe.plans and keys is not None:
-            chunk[key] = Packed(work.transformed(name, keys), work.bounds)
-        elif recipe.columns[name].kind == "string":
-            texts = cast(Ragged, work.values(name)).strings()
-            chunk[key] = [texts[start:stop] for start, stop in pairwise(work.bounds)]
-        else:
-            chunk[key] = work.laid_out(kind, name)
+    for view, made in zip(recipe.each_view, views, strict=True):
+        own = _Work(view, rows, edges, pages, made).chunk(places)
+        chunk |= {slot(key, view.number): values for key, values in own.items()}
     return chunk
+
+
+def slot(key: str, view: int) -> str:
+    """Where a chunk has one view's values for a key. The further views follow the first."""
+    return f"{key}/{view}" if view else key
 
 
 class _Work:
     """The making of one chunk, which reads each column once."""
 
-    def __init__(self, recipe: Recipe, rows: np.ndarray, edges: np.ndarray, pages: Pages) -> None:
+    def __init__(
+        self, recipe: Recipe, rows: np.ndarray, edges: np.ndarray, pages: Pages, made: Made
+    ) -> None:
         self._recipe, self._rows, self._edges, self._pages = recipe, rows, edges, pages
         self.bounds: list[int] = edges.tolist()
+        self._made = made
+        """The columns that a transform has changed."""
         self._read: dict[str, Values] = {}
-        self._values: dict[str, Values] = {}
+        self._values = {
+            name: values for name, values in made.items() if not isinstance(values, list)
+        }
         self._longest: dict[str, np.ndarray] = {}
+
+    def chunk(self, places: np.ndarray) -> Chunk:
+        recipe = self._recipe
+        chunk: Chunk = {}
+        for key, (kind, name) in recipe.fields.items():
+            if kind == "index":
+                chunk[key] = Packed(recipe.view.indices_at(places), self.bounds)
+            elif kind == "lengths":
+                chunk[key] = Packed(self.lengths(name), self.bounds)
+            elif kind in ATTENTION_KINDS:
+                values = cast(np.ndarray, self.values(name))
+                chunk[key] = attention_values(kind, values, self._edges)
+            elif kind == "values" and name in self._made:
+                chunk[key] = self._transformed(name)
+            elif name in recipe.photos:
+                chunk[key] = self._batched(recipe.photos[name].make(self._rows, None, self._pages))
+            elif recipe.columns[name].kind == "string":
+                texts = cast(Ragged, self.values(name)).strings()
+                chunk[key] = [texts[start:stop] for start, stop in pairwise(self.bounds)]
+            else:
+                chunk[key] = self.laid_out(kind, name)
+        return chunk
 
     def values(self, name: str) -> Values:
         if name not in self._values:
@@ -71,20 +98,21 @@ class _Work:
         starts, stops = self._recipe.table.spans(name, self._rows, self._pages)
         return stops - starts
 
-    def decoded(self, name: str, keys: np.ndarray | None) -> Packed | list[list[torch.Tensor]]:
-        images = self._recipe.photos[name].make(self._rows, keys, self._pages)
-        if not isinstance(images, list):
-            return Packed(images, self.bounds)
-        tensors = list(map(torch.from_numpy, images))
-        return [tensors[start:stop] for start, stop in pairwise(self.bounds)]
+    def _transformed(self, name: str) -> Packed | list[list[torch.Tensor]]:
+        recipe, made = self._recipe, self._made[name]
+        if not isinstance(made, Ragged):
+            return self._batched(made)
+        if not (recipe.following and recipe.plans[recipe.following.image].rowwise):
+            return self.laid_out("values", name)
+        # Slow steps may yet drop boxes, so these are padded after them.
+        items, dtype = self._served_items("values", recipe.columns[name], made.values)
+        return self._batched(list(Ragged(items.astype(dtype), made.offsets)))
 
-    def transformed(self, name: str, keys: np.ndarray) -> np.ndarray:
-        if self._recipe.view.is_edited(name):
-            self._values[name] = images = np.ascontiguousarray(self.values(name))
-            addresses = images.ctypes.data + np.arange(len(images)) * images[:1].nbytes
-        else:
-            addresses = self._recipe.table.locate(name, self._rows, self._pages)
-        return self._recipe.plans[name].host(addresses, keys)
+    def _batched(self, rows: np.ndarray | list[np.ndarray]) -> Packed | list[list[torch.Tensor]]:
+        if not isinstance(rows, list):
+            return Packed(rows, self.bounds)
+        tensors = list(map(torch.from_numpy, rows))
+        return [tensors[start:stop] for start, stop in pairwise(self.bounds)]
 
     def laid_out(self, kind: str, name: str) -> Packed:
         """A column's values, its mask or what was observed of it, padded if it is ragged."""
@@ -128,7 +156,7 @@ class _Work:
         if column.role == "class" and self._recipe.settings.one_hot:
             classes = np.arange(len(self._recipe.table.manifest.classes or ()))
             return items[..., None] == classes, np.float32
-        if column.role in ("class", "ids"):
+        if column.role in WIDE:
             return items, np.int64
         if self._recipe.gaps and column.role in ("features", "target"):
             items = np.where(np.isnan(items), 0, items)

@@ -63,7 +63,7 @@ class Photos:
             return self.plan.row_bytes
         pixel = 8 if self._column.encoded == "ids" else self._column.channels
         whole = int(self._first_sizes.prod(1).mean()) * pixel
-        return max(whole, self._program(self._usual_shape).row_bytes) if self.plan else whole
+        return max(whole, self.program(self._usual_shape).row_bytes) if self.plan else whole
 
     def read(self, rows: np.ndarray, pages: Pages) -> Pictures:
         names = stored_with(self._name, self._column)
@@ -82,27 +82,37 @@ class Photos:
             return make_views([self], found, rows, [keys])[0]
         groups = _in_groups(partial(self._make_whole, found, rows, keys), len(rows))
         images = [image for group in groups for image in group]
-        if len({image.shape for image in images}) == 1 and self._has_one_shape:
+        if len({image.shape for image in images}) == 1 and self.has_one_shape:
             return np.stack(images)
         return images
+
+    def as_stored(self, rows: np.ndarray, pages: Pages) -> list[np.ndarray]:
+        """Each picture whole, with no transform, and a mask's ids in their own type."""
+        found = self.read(rows, pages)
+        groups = _in_groups(lambda group: [self._whole(found, rows, at) for at in group], len(rows))
+        return [image[0] for group in groups for image in group]
+
+    def _whole(self, found: Pictures, rows: np.ndarray, at: int) -> np.ndarray:
+        """One picture, as a batch of one."""
+        with self._named(rows[at]):
+            image: Any = found.whole(at)[None]
+        return np.ascontiguousarray(self._view.apply_edits(self._name, image, rows[at:][:1]))
 
     def _make_whole(
         self, found: Pictures, rows: np.ndarray, keys: np.ndarray | None, group: range
     ) -> list[np.ndarray]:
         images = []
         for at in group:
-            with self._named(rows[at]):
-                image: Any = found.whole(at)[None]
-            image = np.ascontiguousarray(self._view.apply_edits(self._name, image, rows[at:][:1]))
+            image = self._whole(found, rows, at)
             if self._column.encoded == "ids":
                 image = image.astype(np.int64)
             elif self.plan and keys is not None:
-                image = self._program(image.shape[1:])(_addresses(image), keys[at : at + 1])
+                image = self.program(image.shape[1:])(_addresses(image), keys[at : at + 1])
             images.append(image[0])
         return images
 
     @cached_property
-    def _program(self) -> Callable[[tuple[int, ...]], Program]:
+    def program(self) -> Callable[[tuple[int, ...]], Program]:
         """The kernels for a shape. They end where `plan`'s do, even if more would fit the shape."""
         transform = self._transform
         if self.plan and self.plan.slow_steps:
@@ -141,10 +151,10 @@ class Photos:
         return channels, max(height, 1000) + 331, max(height, width, 1000) + 757
 
     @cached_property
-    def _has_one_shape(self) -> bool:
+    def has_one_shape(self) -> bool:
         if self.plan:
             shapes = self._usual_shape, self._unusual_shape
-            if self._program(shapes[0]).shape == self._program(shapes[1]).shape:
+            if self.program(shapes[0]).shape == self.program(shapes[1]).shape:
                 return True
         if np.ptp(self._first_sizes, 0).any():  # Most mixed sets need no pass over all sizes.
             return False

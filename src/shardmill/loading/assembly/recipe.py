@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from shardmill.base.errors import ShardmillError
+from shardmill.images.transforms.views import Views
 from shardmill.loading.assembly.fields import batch_fields, renamed
 from shardmill.loading.assembly.fillers import find_fillers
 from shardmill.loading.assembly.padding import Layout
@@ -20,17 +21,34 @@ from shardmill.store.table import PACKED
 
 if TYPE_CHECKING:
     from shardmill.images.transforms.planning import Pipeline
+    from shardmill.loading.assembly.following import Following
     from shardmill.loading.assembly.photos import Photos
+
+WIDE = "ids", "class", "mask"
+"""The roles that come as int64."""
 
 
 class Recipe:
-    def __init__(self, view: View, settings: Settings, device: torch.device) -> None:
+    """With several views of each image, this makes the first and all that is not transformed."""
+
+    def __init__(
+        self,
+        view: View,
+        settings: Settings,
+        device: torch.device,
+        first: "Recipe | None" = None,
+        number: int = 0,
+    ) -> None:
+        self.views = None if settings.transform is None else Views(settings.transform)
+        self.number, self._transform = number, self.views and self.views.pipelines[number]
         self.view, self.settings, self.table = view, settings, view.table
         attributes = self.table.manifest.attributes
         self.gaps = attributes.get("missing") == "mask"
         self.align = settings.align or attributes.get("align")
         self.layout: Layout = "time_major" if settings.time_major else "batch_first"
         self.fields = batch_fields(view.columns, settings, self.gaps, self.table.absent)
+        if first:
+            self.fields = {k: f for k, f in self.fields.items() if first.is_viewed(f.column)}
         used = (field.column for field in self.fields.values() if field.kind != "index")
         self.columns = {name: view.columns[name] for name in used}
         """The columns that are read."""
@@ -40,6 +58,10 @@ class Recipe:
         """How each encoded column is decoded."""
         self.plans = self._plan_transform(device) if settings.transform is not None else {}
         """How each image column is transformed."""
+        self.following = self._find_following() if self.plans else None
+        count = len(self.views.pipelines) if self.views and not first else 1
+        self.further = [Recipe(view, settings, device, self, at) for at in range(1, count)]
+        """A recipe for each further view."""
         # A stream is aligned with the others of its group, whether they are served or not.
         self.groups: dict[str, list[str]] = {}
         for name, column in view.columns.items():
@@ -48,6 +70,24 @@ class Recipe:
         # With `channels_first` it asks for DL4J's layout, which regression has too.
         if settings.one_hot and not (self.table.manifest.classes or settings.channels_first):
             raise ShardmillError("one_hot needs class labels, and this dataset has none.")
+
+    @property
+    def each_view(self) -> list["Recipe"]:
+        return [self, *self.further]
+
+    def follows(self, name: str) -> bool:
+        """Whether the column moves with the images."""
+        return self.following is not None and name in self.following.targets.names
+
+    def is_viewed(self, name: str) -> bool:
+        """Whether each view has its own values of the column."""
+        return name in self.plans or self.follows(name)
+
+    def may_be_listed(self, name: str) -> bool:
+        """Whether the column's rows may differ in size, and so come as a list."""
+        if self.following and name in self.following.targets.masks:
+            name = self.following.image
+        return name in self.photos and not self.photos[name].lead
 
     def batch_keys(self) -> list[str]:
         """The keys of a batch after `rename`, which may name labels that these rows lack."""
@@ -79,10 +119,10 @@ class Recipe:
             if column.kind != "fixed":
                 items = self.table.size(name) // max(self.table.rows, 1) * 2 + 1
                 items //= np.dtype(column.dtype).itemsize
-            wide = column.role in ("ids", "class")
+            wide = column.role in WIDE
             size = items * (8 if wide else np.dtype(column.dtype).itemsize)
             total += max(size, self.plans[name].row_bytes) if name in self.plans else size
-        return int(total)
+        return int(total) + sum(further.row_bytes() for further in self.further)
 
     @cached_property
     def as_stored(self) -> bool:
@@ -92,7 +132,7 @@ class Recipe:
             and not self.gaps
             and all(
                 column.kind == "fixed"
-                and (column.role not in ("ids", "class") or column.dtype == "int64")
+                and (column.role not in WIDE or column.dtype == "int64")
                 and not self.view.is_edited(name)
                 for name, column in self.columns.items()
             )
@@ -146,14 +186,14 @@ class Recipe:
             return {}
         from shardmill.loading.assembly.photos import Photos
 
-        transform = self.settings.transform
         return {
-            name: Photos(self.view, name, transform if column.role == "image" else None, device)
+            name: Photos(
+                self.view, name, self._transform if column.role == "image" else None, device
+            )
             for name, column in encoded.items()
         }
 
     def _plan_transform(self, device: torch.device) -> dict[str, "Pipeline"]:
-        from shardmill.images.transforms.alignment import refuse_misalignment
         from shardmill.images.transforms.planning import plan
 
         plans = {name: photos.plan for name, photos in self.photos.items() if photos.plan}
@@ -163,11 +203,20 @@ class Recipe:
                 if self.view.is_edited(name) and len(self.view):
                     sample = cast(np.ndarray, self.view.subset([0]).read(name))
                     shape, dtype = sample.shape[1:], sample.dtype
-                plans[name] = plan(self.settings.transform, shape, dtype, device)
-                refuse_misalignment(self.settings.transform, shape, dtype, self.columns)
+                plans[name] = plan(self._transform, shape, dtype, device)
         if not plans:
             raise ShardmillError(
                 "`transform` is for images, and these batches hold none. Change other columns "
                 "with `map` or `normalize`."
             )
         return plans
+
+    def _find_following(self) -> "Following | None":
+        from shardmill.loading.assembly.following import Following, find_targets
+
+        image = "image" if "image" in self.plans else next(iter(self.plans))
+        plan, photos = self.plans[image], self.photos.get(image)
+        size = None if photos else plan.host.source[0][-2:]
+        served = {name: column for name, column in self.columns.items() if name in self.fields}
+        targets = find_targets(served, self._transform, plan, size)
+        return Following(image, targets, plan, photos) if targets.names else None

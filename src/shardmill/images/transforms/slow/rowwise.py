@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from shardmill.base.errors import ShardmillError
 from shardmill.base.generators import TURN
 from shardmill.images.transforms.naming import describe, torchvision_name
+from shardmill.images.transforms.slow.samples import Sample, Targets, apply_to_sample, takes_target
 from shardmill.images.transforms.slow.stacking import is_picture, pixels, plain, stacked
 
 _TAKE_PICTURES = {"ToTensor", "PILToTensor"}
@@ -42,6 +43,7 @@ class Rowwise:
             for at, step in enumerate(steps)
         ]
         self._unprobed = {at for at in range(len(steps)) if foreign[at] and not self._pictures[at]}
+        self._take_targets = list(map(takes_target, steps))
         self._tail = len(steps)
         """From this step on, a whole batch at once gives the same as row by row."""
         while self._tail and _is_pixelwise(steps[self._tail - 1]):
@@ -53,19 +55,28 @@ class Rowwise:
         if not self._tail and isinstance(images, torch.Tensor):
             return plain(self._finished(images))
         with TURN:
-            rows = self._rows(images, keys.tolist())
+            rows = self._rows(images, keys.tolist(), Targets())
+        return self._batch(rows)
+
+    def with_targets(
+        self, samples: list[Sample], keys: np.ndarray, targets: Targets
+    ) -> tuple[Any, list[dict[str, torch.Tensor]]]:
+        """The batch of images, and each row's masks and boxes."""
+        with TURN:
+            rows = self._rows(samples, keys.tolist(), targets)
+        return self._batch([row.image for row in rows]), [row.target for row in rows]
+
+    def _batch(self, rows: list[Any]) -> Any:
         if self._tail == len(self._steps):
             return stacked(rows)
         if all(map(_is_image, rows)) and len({(row.shape, row.dtype) for row in rows}) == 1:
             return plain(self._finished(torch.stack(rows)))
         return stacked([self._finished(row) for row in rows])
 
-    def _rows(self, images: Images, keys: list[int]) -> list[Any]:
+    def _rows(self, images: Any, keys: list[int], targets: Targets) -> list[Any]:
         torch_state, others = torch.get_rng_state(), _other_states() if self._foreign else None
         try:
-            # A step may change its image, and be tried again.
-            copies = tree_map_only(torch.Tensor, torch.clone, images)
-            rows = [self._row(copies[row], key, images, row) for row, key in enumerate(keys)]
+            rows = [self._row(row, key, targets) for row, key in zip(images, keys, strict=True)]
             if not others or self._seeds_all or _same_states(others, _other_states()):
                 return rows
         finally:
@@ -74,11 +85,12 @@ class Rowwise:
                 np.random.set_state(others[0])
                 random.setstate(others[1])
         self._seeds_all = True
-        return self._rows(images, keys)
+        return self._rows(images, keys, targets)
 
-    def _row(self, value: Any, key: int, images: Images, row: int) -> Any:
+    def _row(self, row: Any, key: int, targets: Targets) -> Any:
         errors: dict[int, Exception] = {}
         while True:  # A second try starts again from the seed, so that it has the same draws.
+            value = _copied(row)  # A step may change its image, and be tried again.
             torch.default_generator.manual_seed(key)
             if self._seeds_all:
                 np.random.seed(key >> 32)
@@ -87,18 +99,28 @@ class Rowwise:
                 for at in range(self._tail):
                     if at in self._unprobed:
                         self._unprobed.remove(at)
-                        self._pictures[at] = _scales_only_pictures(self._steps[at], value)
+                        self._pictures[at] = _scales_only_pictures(self._steps[at], _image(value))
                         break
-                    value = self._apply(at, value)
+                    value = (
+                        self._follow(at, value, targets)
+                        if targets.names
+                        else self._apply(at, value)
+                    )
                 else:
                     return value
             except Exception as error:
                 self._pictures[at] = not self._pictures[at]
                 if at in errors or not self._foreign:
                     first = errors.get(at, error)
-                    raise _failure(self._steps[at], value, first, error) from first
+                    raise _failure(self._steps[at], _image(value), first, error) from first
                 errors[at] = error
-            value = images[row].clone()
+
+    def _follow(self, at: int, sample: Sample, targets: Targets) -> Sample:
+        if not self._take_targets[at] or self._names[at] in _TAKE_PICTURES:
+            return sample._replace(image=self._apply(at, sample.image))
+        if self._pictures[at]:
+            sample = sample._replace(image=_as_pictures(sample.image))
+        return apply_to_sample(self._steps[at], sample, targets)
 
     def _finished(self, value: Any) -> Any:
         for at in range(self._tail, len(self._steps)):
@@ -120,6 +142,16 @@ class Rowwise:
             return step(value)
         result = step(_as_pictures(value))
         return pixels(result) if is_picture(result) and result.mode in ("L", "RGB") else result
+
+
+def _copied(row: Any) -> Any:
+    if isinstance(row, Sample):
+        return Sample(row.image.clone(), {name: part.clone() for name, part in row.target.items()})
+    return row.clone()
+
+
+def _image(value: Any) -> Any:
+    return value.image if isinstance(value, Sample) else value
 
 
 def _as_pictures(value: Any) -> Any:
