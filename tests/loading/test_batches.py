@@ -169,9 +169,9 @@ def test_cuda_without_a_gpu_runs_on_the_cpu(train):
 
 
 def test_a_loader_reports_its_slow_steps_and_pickles(train):
-    transform = v2.Compose([v2.RandomCrop(6), v2.RandomInvert()])
+    transform = v2.Compose([v2.RandomCrop(6), v2.RandomChannelPermutation()])
     loader = train.loader(300, True, transform=transform)
-    assert len(loader.slow_steps) == 1 and "RandomInvert" in loader.slow_steps[0]
+    assert len(loader.slow_steps) == 1 and "RandomChannelPermutation" in loader.slow_steps[0]
     copy = pickle.loads(pickle.dumps(loader))
     for each in (loader, copy):
         each.sampler.set_epoch(4)
