@@ -17,6 +17,7 @@ SUITES = {
     "federated": "Federated rounds and splits",
     "image_folder": "Building from image files",
     "text": "Text",
+    "documents": "Tokenizing documents",
     "packing": "Packed tokens",
     "sequences": "Sequences and tables",
     "pipeline": "Stages, Prefect, DVC and Dask",

@@ -127,6 +127,7 @@ def _open(splitter: Splitter, joins: bool, file: Path, version: object) -> Token
         texts=texts,
         words=texts,
         template=partial(Template.plain, separator=separator),
+        target_template=partial(Template.plain, 1),
         tokens=lambda: [backend.id_to_token(number) for number in range(size)],
         size=size,
         pad=backend.token_to_id(PAD),

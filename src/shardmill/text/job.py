@@ -22,13 +22,19 @@ from shardmill.ingest.units import Batches, Facts
 from shardmill.store.columns import Traits
 from shardmill.text import fitted, pretrained, streams, vectors
 from shardmill.text.embedding import Embedding
+from shardmill.text.generative.chats import Chats
+from shardmill.text.generative.given_ids import BESIDE, GivenIds, labels_align, rename_mask
+from shardmill.text.generative.targets import Targets
 from shardmill.text.options import CHARACTERS, Embed, Fitted, Pretrained, Tokenizing
 from shardmill.text.rewrites import Rewrites
 from shardmill.text.sentences import Sentences
-from shardmill.text.steps import ragged
+from shardmill.text.steps import LABELS, MASK, ragged
 from shardmill.text.tags import Tags
 from shardmill.text.tokenizer import TOKENIZER, Tokenizer
 from shardmill.text.windows import Runs
+
+CHAT, TARGET = "chat", "target"
+"""The attributes in which a reader says that its texts are chats, and names its target."""
 
 _EMBEDDED_BYTES = 16 << 10
 """The ids in one task of the encoder, whose output is over a thousand times their size."""
@@ -36,6 +42,10 @@ _EMBEDDED_BYTES = 16 << 10
 
 def holds_lists(schema: pa.Schema, name: str) -> bool:
     return name in schema.names and is_ragged(schema.field(name).type)
+
+
+def holds_ids(schema: pa.Schema, name: str) -> bool:
+    return holds_lists(schema, name) and pa.types.is_integer(schema.field(name).type.value_type)
 
 
 @dataclass(frozen=True)
@@ -59,17 +69,30 @@ class Job:
     @property
     def split_words(self) -> bool:
         """Whether the one column holds lists of words."""
-        return holds_lists(self.schema, self.columns[0])
+        column = self.columns[0]
+        return holds_lists(self.schema, column) and not holds_ids(self.schema, column)
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        """The column of text that an encoder-decoder is to write, if there is one."""
+        return (self.source.attributes[TARGET],) if TARGET in self.source.attributes else ()
 
     def tokenize(self) -> None:
         """Turn `source` into one of ids. What needs no look at all rows happens as it is read."""
         options, source = self.options, self.source
+        self._check()
         vector_file = self.side_files.path(options.vectors) if options.vectors else None
         tokenizer = self._tokenizer()
         step = self._step(tokenizer)
         source.traits |= dict.fromkeys(self.columns, Traits())
-        drop = () if options.keep_text else self.columns
+        drop = () if options.keep_text or isinstance(step, GivenIds) else self.columns
         batch_steps.apply(self.passes, step, self.columns, batch_steps.TASK_BYTES, drop)
+        if targets := self.targets:
+            template = tokenizer.target_template()
+            template.room(options.max_target_length, "max_target_length")
+            labels = Targets(tokenizer, targets, options, template)
+            drop = () if options.keep_text else targets
+            batch_steps.apply(self.passes, labels, targets, batch_steps.TASK_BYTES, drop)
         if options.keep_text and self.split_words:
             self.passes.change(partial(_as_text, self.columns[0]))
         source.assets[TOKENIZER] = self.scratch / TOKENIZER
@@ -90,6 +113,26 @@ class Job:
             self.passes.processes = False  # One model, and torch's own threads.
             batch_steps.apply(self.passes, encoder, ids, _EMBEDDED_BYTES)
 
+    def _check(self) -> None:
+        """Refuse options that do not fit chats, targets, or ids that were made elsewhere."""
+        options = vars(self.options) | vars(self.vocabulary)
+        given_ids = holds_ids(self.schema, self.columns[0])
+        if options["max_target_length"] and not self.targets:
+            raise ShardmillError("`max_target_length` needs a `target`. Add one.")
+        if given_ids and isinstance(self.vocabulary, Fitted):
+            raise ShardmillError(
+                "`text` names a list of numbers. Set `tokenizer` to the Hugging Face tokenizer "
+                "that made these ids, or `text` to the column that they were made from."
+            )
+        chats = CHAT in self.source.attributes
+        for what, present, keys in [
+            ("`chat`", chats, ["window", "join", "separate", "streams", "embed"]),
+            ("`target`", self.targets, ["window", "join"]),
+            ("A column of ids", given_ids, ["embed"]),
+        ]:
+            if present and (found := [key for key in keys if options.get(key)]):
+                raise ShardmillError(f"{what} takes no `{found[0]}`. Drop it.")
+
     def _in_train(self, measure: Callable[[Iterable[pa.RecordBatch]], Any], what: str) -> list[Any]:
         """What `measure` finds in the train rows of each unit that has some."""
         outcomes = self.passes.survey(partial(_of_train, measure), what)
@@ -106,7 +149,8 @@ class Job:
             splitter = fitted.Splitter(
                 name == CHARACTERS, kind.lowercase, kind.punctuation == "split"
             )
-            counts, count = Counter[str](), partial(_count_tokens, splitter, self.columns)
+            counts = Counter[str]()
+            count = partial(_count_tokens, splitter, self.columns + self.targets)
             for found in () if kind.alphabet else self._in_train(count, "Counting words"):
                 counts.update(found)
             joins = len(self.columns) > 1 and not self.options.separate
@@ -126,12 +170,27 @@ class Job:
             return runs
         if self.rewrites:
             return Rewrites(tokenizer, columns, options)
+        if source.attributes.get(CHAT):
+            tokenizer.chat()
+            return Chats(tokenizer, columns, options)
+        if holds_ids(self.schema, columns[0]):
+            return self._given_ids(tokenizer)
         template = tokenizer.template(1 if options.separate else len(columns))
         template.room(options.max_length)
         if self.split_words:
             return Tags(tokenizer, columns, options, template, holds_lists(self.schema, LABEL))
         source.attributes["texts"] = list(columns)
         return Sentences(tokenizer, columns, options, template)
+
+    def _given_ids(self, tokenizer: Tokenizer) -> GivenIds:
+        (column,) = self.columns
+        beside = tuple(BESIDE[x] for x in BESIDE if x != column and holds_ids(self.schema, x))
+        check = partial(labels_align, column)
+        outcomes = self.passes.survey(check, "Reading labels") if LABELS in beside else []
+        aligned = all(outcome.value for outcome in outcomes)
+        if holds_ids(self.schema, MASK):
+            self.passes.change(rename_mask)
+        return GivenIds(tokenizer, self.columns, self.options, beside, aligned)
 
     def _encoder(self, tokenizer: Tokenizer, kind: Pretrained, ids: tuple[str, ...]) -> Embedding:
         options = kind.embed if isinstance(kind.embed, Embed) else Embed()

@@ -37,6 +37,8 @@ class Tokenizing:
     """`words`, `characters`, or a Hugging Face tokenizer's name or folder."""
     max_length: Count | None = None
     """The most tokens in a row, special ones included. By default nothing is cut."""
+    max_target_length: Count | None = None
+    """The same for the `labels` that `target` gives."""
     truncate: Literal["end", "start"] | None = None
     """Which side a long text loses; `start` keeps the newest context. By default the tokenizer's
     own side, which is `end` for most."""

@@ -13,9 +13,10 @@ from tokenizers.pre_tokenizers import ByteLevel
 from shardmill.base.errors import ShardmillError
 from shardmill.store.checksums import describe_file
 from shardmill.store.columns import Ragged
+from shardmill.text.generative.chat_template import ChatTemplate
 from shardmill.text.pieces.encoder import encoder, ragged_ids
 from shardmill.text.template import Template
-from shardmill.text.tokenizer import Tokenizer
+from shardmill.text.tokenizer import Tokenizer, no_chat_template
 
 
 def load(kind: str, name: str | Path, revision: str | None, **options: Any) -> Any:
@@ -107,6 +108,10 @@ def _wrap(loaded: Any, reopen: tuple[Any, ...]) -> Tokenizer:
     def after_spaces(words: pa.Array) -> Ragged:
         return texts(pc.utf8_replace_slice(words, 0, 0, " "))
 
+    def as_target(text: str, **options: Any) -> Any:
+        return loaded(text_target=text, **options)
+
+    chats = plain and loaded.chat_template
     size = max(len(loaded), max(loaded.get_vocab().values()) + 1)
     dtype = np.min_scalar_type(size - 1)
     texts = encoder(loaded.backend_tokenizer, dtype) if plain else by_own_code
@@ -114,6 +119,7 @@ def _wrap(loaded: Any, reopen: tuple[Any, ...]) -> Tokenizer:
         texts=texts,
         words=texts if spaced == bare or not plain else after_spaces,
         template=cache(partial(Template.learn, loaded)),
+        target_template=partial(Template.learn, as_target, 1),
         tokens=tokens,
         size=size,
         pad=_first(loaded.pad_token_id, loaded.eos_token_id) or 0,
@@ -125,6 +131,7 @@ def _wrap(loaded: Any, reopen: tuple[Any, ...]) -> Tokenizer:
         token_types="token_type_ids" in loaded.model_input_names,
         truncate="end" if loaded.truncation_side == "right" else "start",
         limit=loaded.model_max_length if loaded.model_max_length < 2**31 else None,
+        chat=cache(partial(ChatTemplate, loaded)) if chats else no_chat_template,
         own_call=None if plain else call,
         reopen=reopen,
     )

@@ -14,13 +14,18 @@ from shardmill.text.options import Tokenizing
 from shardmill.text.tokenizer import Tokenizer
 
 INPUT_IDS, TOKEN_TYPES, MASK = "input_ids", "token_type_ids", "attention_mask"
+LABELS = "labels"
+TARGETS = "targets"
+"""The group of `labels` that are not aligned with `input_ids`."""
+NO_LABEL = -100
+"""What `torch.nn.CrossEntropyLoss` ignores."""
 
 
 @dataclass(frozen=True)
 class TextStep:
     tokenizer: Tokenizer
     columns: tuple[str, ...]
-    """Those of text. All steps but `Sentences` take one."""
+    """Those of text. Most steps take one."""
     options: Tokenizing
 
     @property

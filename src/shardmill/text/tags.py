@@ -16,11 +16,8 @@ from shardmill.store.columns import Ragged, Traits
 from shardmill.text import steps
 from shardmill.text.alignment import Alignment, align
 from shardmill.text.spans import shorten
-from shardmill.text.steps import INPUT_IDS, TOKEN_TYPES
+from shardmill.text.steps import INPUT_IDS, NO_LABEL, TOKEN_TYPES
 from shardmill.text.template import Template, share
-
-NO_LABEL = -100
-"""What `torch.nn.CrossEntropyLoss` ignores."""
 
 
 @dataclass(frozen=True)

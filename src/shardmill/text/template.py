@@ -1,6 +1,6 @@
 """Where a model wants its special tokens, and how its texts share a length limit."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
@@ -27,7 +27,7 @@ class Template:
         return cls(slots, (0,) * len(slots))
 
     @classmethod
-    def learn(cls, tokenizer: Any, texts: int) -> "Template":
+    def learn(cls, tokenizer: Callable[..., Any], texts: int) -> "Template":
         """The template of a transformers tokenizer, read off a sample.
 
         Texts after the second are joined on as the second is to the first.
@@ -54,13 +54,13 @@ class Template:
             parts[second + 1 : second + 1] = more * (texts - 2)
         return cls(tuple(slot for slot, _ in parts), tuple(kind for _, kind in parts))
 
-    def room(self, max_length: int | None) -> int | None:
-        """The tokens that `max_length` leaves for text."""
+    def room(self, max_length: int | None, option: str = "max_length") -> int | None:
+        """The tokens that a limit, set as `option`, leaves for text."""
         texts = self.slots.count(None)
         specials = len(self.slots) - texts
         if max_length is not None and max_length < specials + texts:
             raise ShardmillError(
-                f"`max_length: {max_length}` leaves no room for text beside {specials} special "
+                f"`{option}: {max_length}` leaves no room for text beside {specials} special "
                 f"tokens. Make it {specials + texts} or more."
             )
         return None if max_length is None else max_length - specials

@@ -3,16 +3,25 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import pyarrow as pa
 
+from shardmill.base.errors import ShardmillError
 from shardmill.store.columns import Ragged
+from shardmill.text.generative.chat_template import ChatTemplate
 from shardmill.text.template import Template
 
 TOKENIZER = "tokenizer"
 """The asset from which transformers can load a dataset's tokenizer."""
+
+
+def no_chat_template() -> NoReturn:
+    raise ShardmillError(
+        "`chat` needs a fast tokenizer with a chat template. Choose that of an instruction-tuned "
+        "model, or set `chat_template` on this one and give the folder that you save it in."
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +34,8 @@ class Tokenizer:
     """The same for single words, each encoded as it would be after a space."""
     template: Callable[[int], Template]
     """How to join that many texts."""
+    target_template: Callable[[], Template]
+    """The special tokens around the text that an encoder-decoder writes."""
     tokens: Callable[[], list[str]]
     """The spelling of each id."""
     size: int
@@ -41,6 +52,7 @@ class Tokenizer:
     truncate: str = "end"
     limit: int | None = None
     """The most tokens that the model takes."""
+    chat: Callable[[], ChatTemplate] = no_chat_template
     own_call: Callable[..., Any] | None = None
     """Calls a transformers tokenizer that has its own code for special tokens and truncation,
     and must therefore be given all of a row's texts at once."""

@@ -191,8 +191,9 @@ def test_the_point_that_pandas_adds_to_one_file_makes_no_other_id(build):
 
 
 @pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet"])
-def test_token_ids_are_not_text(refusal, suffix):
-    frame = pd.DataFrame({"ids": [[101, 7], [101]]})
+def test_token_ids_are_not_text(build, refusal, suffix):
+    frame = pd.DataFrame({"ids": [[101, 7], [101]], "t": ["a", "b"]})
     written = {"csv": frame.to_csv(), "jsonl": frame.to_json(orient="records", lines=True)}
     files = {f"a.{suffix}": written.get(suffix) or frame.to_parquet()}
-    assert "a list of numbers in 'ids'" in refusal("table", files, text="ids")
+    assert build("table", files, text="ids")["ids"] == [[101, 7], [101]]
+    assert "a list of numbers in 'ids'" in refusal("table", files, text=["t", "ids"])

@@ -4,7 +4,6 @@ A chat becomes the JSON text of its messages, spelt as transformers' templates w
 """
 
 import json
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -26,35 +25,32 @@ _NUMBERS = r"\[[\d\s,.-]*\]"
 Message = dict[str, Any]
 
 
-def chat_names(head: Cells, columns: Sequence[Column]) -> list[str]:
+def chat_ends(head: Cells, columns: list[Column]) -> list[Column]:
     """The columns that end a chat: one, or the two of a preference pair. One before is a prompt."""
-    names = [head.name(column) for column in columns]
-    if len(names) == 2:
-        first = _messages(head, names[0], 0, head[names[0]][0].as_py(), USER)
-        if first and first[-1]["role"] == ASSISTANT:
-            return names
-        if folded(names[1]) == "rejected":
+    if len(columns) == 2:
+        first, second = map(head.name, columns)
+        chats = (_messages(head, first, n, x, USER) for n, x in enumerate(head[first].to_pylist()))
+        if next((chat[-1]["role"] for chat in chats if chat), USER) == ASSISTANT:
+            return columns
+        if folded(second) == "rejected":
             raise ShardmillError(
-                f"{head.place(0)} has no chat that ends with the assistant in {names[0]!r}. Give "
-                f"it lists of messages, or name a prompt too: `chat: [PROMPT, {', '.join(names)}]`."
+                f"{head.place(0)} has no chat that ends with the assistant in {first!r}. Give it "
+                f"lists of messages, or name a prompt too: `chat: [PROMPT, {first}, {second}]`."
             )
-    return names[1:] or names
+    return columns[1:] or columns
 
 
-def chats(cells: Cells, columns: Sequence[Column], names: Sequence[str]) -> dict[str, pa.Array]:
-    """The whole chats under each of `chat_names`, with the prompt before them if there is one."""
+def chats(cells: Cells, end: Column, prompt: Column | None = None) -> pa.Array:
+    """The whole chats of one of `chat_ends`."""
 
     def read(column: Column, role: str | None) -> list[list[Message]]:
-        values = enumerate(cells[column].to_pylist())
-        return [_messages(cells, cells.name(column), row, value, role) for row, value in values]
+        values, name = enumerate(cells[column].to_pylist()), cells.name(column)
+        return [_messages(cells, name, row, value, role) for row, value in values]
 
-    prompted = len(columns) > len(names)
-    prompts = read(columns[0], USER) if prompted else [[]] * len(cells)
-    made = {}
-    for name, column in zip(names, columns[prompted:], strict=True):
-        rows = map(_joined, prompts, read(column, ASSISTANT if prompted else None))
-        made[name] = to_arrow([json.dumps(row, ensure_ascii=False, default=str) for row in rows])
-    return made
+    rows = read(end, None if prompt is None else ASSISTANT)
+    if prompt is not None:
+        rows = list(map(_joined, read(prompt, USER), rows))
+    return to_arrow([json.dumps(row, ensure_ascii=False, default=str) for row in rows])
 
 
 def _joined(prompt: list[Message], rest: list[Message]) -> list[Message]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +13,7 @@ import pyarrow as pa
 from shardmill.base.errors import ShardmillError
 from shardmill.ingest.arrow import is_ragged, list_lengths, to_arrow
 from shardmill.ingest.source import LABEL, Source
+from shardmill.readers.tables import model_text
 from shardmill.readers.tables.cells import (
     Cells,
     Column,
@@ -21,7 +23,6 @@ from shardmill.readers.tables.cells import (
     flags,
     folded,
     listed,
-    matches,
 )
 from shardmill.readers.tables.column_types import Rows
 from shardmill.readers.tables.files import TableFiles, Tables
@@ -29,13 +30,21 @@ from shardmill.readers.tables.labels import check_label, class_labels, is_unlabe
 from shardmill.readers.tables.layout import Needs
 from shardmill.store.columns import Traits
 
+_BESIDE_IDS = ("attention_mask", "token_type_ids", "labels")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Options(TableFiles):
     """A table with text in some of its columns."""
 
-    text: Column | Columns
-    """The column of text, by name or number from 0, or several. A lone one may hold word lists."""
+    text: Column | Columns | None = None
+    """The column of text, by name or number from 0, or several. A lone one may hold lists of words,
+    or ids that were tokenized elsewhere."""
+    chat: Column | Columns | None = None
+    """In the place of `text`: a column of messages, or a prompt and a completion. Two columns of
+    messages, or a prompt and two answers, give preference pairs."""
+    target: Column | None = None
+    """The column of text that an encoder-decoder is to write, which becomes `labels`."""
     label: Column | Columns | None = None
     """The column of labels. With `regression`, several columns make one target."""
     regression: bool = False
@@ -45,55 +54,91 @@ class Options(TableFiles):
 
     def __post_init__(self) -> None:
         check_label(self.label, self.regression, "`label`")
-        self.check_names([str(column) for column in listed(self.text)])
+        if (self.text is None) == (self.chat is None):
+            raise ShardmillError("Name the column to tokenize as either `text` or `chat`.")
+        if self.chat is not None and (self.target is not None or len(listed(self.chat)) > 3):
+            raise ShardmillError("`chat` takes at most a prompt and two answers, and no `target`.")
+        self.check_names([str(column) for column in self.columns])
+
+    @property
+    def columns(self) -> list[Column]:
+        """All that are tokenized."""
+        return listed(self.text, self.chat, self.target)
 
     def check_names(self, texts: list[str]) -> None:
         if len(set(map(folded, texts))) < len(texts):
-            raise ShardmillError("`text` names a column twice. Name each once.")
+            raise ShardmillError("`text`, `chat` or `target` names a column twice. Name each once.")
         if self.label is not None and LABEL in texts:
             raise ShardmillError(f"A column of text cannot be named {LABEL!r}. Rename it.")
 
 
 def read(path: Path, options: Options) -> Source:
-    source, texts = Source(), listed(options.text)
-    needs = Needs(only=options.keep is not None)
-    tables = Tables(
-        path, options, source, listed(texts, options.keep), listed(options.label), needs
-    )
-    names = [x if isinstance(x, str) else tables.head.name(x) for x in texts]
-    options.check_names(names)
-    source.traits |= dict.fromkeys(names, Traits(served=True))
-    for text in texts:
-        _refuse_ids(tables.head, text)
-    tables.read_apart(partial(_rows, options, names), not options.regression)
+    def opened(only: bool) -> tuple[Source, Tables]:
+        source, columns = Source(), listed(options.columns, options.keep)
+        return source, Tables(
+            path, options, source, columns, listed(options.label), Needs(only=only)
+        )
+
+    source, tables = opened(options.keep is not None)
+    texts, ids = listed(options.text), list[Column]()
+    if len(texts) == 1 and model_text.holds_ids(tables.head, texts[0]):
+        source, tables = opened(False)
+        others = tables.head.without(listed(options.columns, options.label))
+        ids = texts + [x for x in _BESIDE_IDS if others.has(x) and model_text.holds_ids(others, x)]
+    names = {x: x if isinstance(x, str) else tables.head.name(x) for x in options.columns + ids}
+    options.check_names(list(names.values()))
+    for column in listed(texts, options.target):
+        if column not in ids:
+            _refuse_ids(tables.head, column)
+    if options.target is not None:
+        source.attributes["target"] = names[options.target]
+    if options.chat is not None:
+        source.attributes["chat"] = True
+        texts = model_text.chat_ends(tables.head, listed(options.chat))
+        names = {column: names[column] for column in texts}
+    source.traits |= {names[column]: Traits(served=True) for column in texts}
+    tables.read_apart(partial(_rows, options, list(names.items()), ids), not options.regression)
     return source
 
 
 def _rows(
-    options: Options, names: list[str], split: str, blocks: Iterable[Cells], counts: Counter[str]
+    options: Options,
+    names: list[tuple[Column, str]],
+    ids: list[Column],
+    split: str,
+    blocks: Iterable[Cells],
+    counts: Counter[str],
 ) -> Iterator[Rows]:
+    """`names` are the columns to make, of which `ids` hold token ids."""
     texts, labels = listed(options.text), listed(options.label)
     for cells in blocks:
-        if has_words := len(texts) == 1 and is_ragged(cells[texts[0]].type):
-            made = {names[0]: _words(cells, texts[0])}
-        else:
-            made = {x: _text(cells, text, counts) for x, text in zip(names, texts, strict=True)}
+        made: dict[str, Any] = {}
+        has_words = len(texts) == 1 and not ids and is_ragged(cells[texts[0]].type)
+        for column, name in names:
+            if options.chat is not None:
+                prompt = listed(options.chat)[: -len(names)]
+                made[name] = model_text.chats(cells, column, *prompt)
+            elif column in ids:
+                made[name] = model_text.ids(cells, column)
+            elif has_words and column in texts:
+                made[name] = _words(cells, column)
+            else:
+                made[name] = _text(cells, column, counts)
         if not (has_words and labels and is_ragged(cells[labels[0]].type)) or options.regression:
             made.setdefault(LABEL, row_labels(split, cells, options.label, options.regression))
         elif not is_unlabelled(split, cells, labels):
             items, offsets = _items(cells, labels[0])
             made[LABEL] = pa.ListArray.from_arrays(offsets, class_labels(items, 0))
-        kept = cells.without(texts + labels) if options.keep is None else cells.select(options.keep)
-        yield Rows(split, made, kept)
+        rest = cells.without(options.columns + ids + labels)
+        yield Rows(split, made, rest if options.keep is None else cells.select(options.keep))
 
 
 def _refuse_ids(cells: Cells, column: Column) -> None:
     """Token ids, as lists or as a CSV file spells lists, would be tokenized digit by digit."""
-    top = as_text(cells[column][:200]).drop_null()
-    if matches(top, r"\[[\d\s,.-]*\]").all() and matches(top, r"(?s).*\d.*").any():
+    if model_text.holds_ids(cells, column):
         raise ShardmillError(
             f"{cells.place(0)} has a list of numbers in {cells.name(column)!r}, which is not text. "
-            "Set `text` to the column that they were made from."
+            "Name the column that they were made from, or give ids as the only `text`."
         )
 
 

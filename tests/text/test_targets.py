@@ -1,0 +1,54 @@
+"""The labels of encoder-decoders, and ids that were made elsewhere."""
+
+import json
+
+import pytest
+
+from odd_text import awkward
+
+T5 = "google-t5/t5-small"
+
+
+@pytest.fixture
+def table(put):
+    def table(**columns):
+        rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+        return put({"rows.jsonl": "\n".join(map(json.dumps, rows))})
+
+    return table
+
+
+def test_batches_equal_those_of_the_collator_for_encoder_decoders(table, build, hub):
+    from transformers import DataCollatorForSeq2Seq
+
+    tokenizer, articles, summaries = hub(T5), awkward(60, 0), awkward(60, 1)
+    options = {"text": "article", "target": "summary", "max_length": 12, "max_target_length": 6}
+    data = build(table(article=articles, summary=summaries), "table", T5, **options)
+    features = [
+        dict(tokenizer(article, truncation=True, max_length=12))
+        | {"labels": tokenizer(text_target=summary, truncation=True, max_length=6)["input_ids"]}
+        for article, summary in zip(articles, summaries, strict=True)
+    ]
+    (batch,), expected = data["train"].loader(60), DataCollatorForSeq2Seq(tokenizer)(features)
+    assert {k: v.tolist() for k, v in batch.items()} == {k: v.tolist() for k, v in expected.items()}
+    cut = sum(len(ids) > 6 for ids in tokenizer(summaries)["input_ids"])
+    assert data.counts["targets truncated"] == cut > 0
+
+
+def test_a_target_is_marked_with_its_own_language(table, build, rows):
+    from transformers import MBartTokenizer
+
+    pieces = [(piece, -1.0) for piece in ["<s>", "<pad>", "</s>", "<unk>", "▁", "▁a", "▁b"]]
+    tokenizer = MBartTokenizer(vocab=pieces, src_lang="en_XX", tgt_lang="de_DE")
+    folder = table(en=["a b"], de=["b b a"])
+    tokenizer.save_pretrained(folder / ".model")
+    data = build(folder, "table", folder / ".model", text="en", target="de")
+    expected = tokenizer("a b", text_target="b b a")
+    assert expected["labels"][-1] != expected["input_ids"][-1]
+    for name in ("input_ids", "labels"):
+        assert rows(data["train"], name) == [expected[name]]
+
+
+def test_a_fitted_vocabulary_has_the_words_of_targets(table, build):
+    data = build(table(en=["the cat"], de=["die Katze"]), "table", text="en", target="de")
+    assert data.tokenizer.decode(data["train"][0]["labels"]) == "die Katze"
