@@ -78,6 +78,8 @@ def _describe_dataset(path: Path) -> str:
     ]
     if manifest.classes:
         lines.append(f"{len(manifest.classes):,} classes: {_listed(manifest.classes)}")
+    if any(column.role == "multilabel" for column in manifest.columns.values()):
+        lines.append("a row has any number of them, and batches mark each with 0 or 1")
     for split in manifest.splits:
         if absent := [name for name in manifest.columns if name not in manifest.columns_of(split)]:
             lines.append(f"{split} has no labels: it lacks {_listed(absent)}")

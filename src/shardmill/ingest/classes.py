@@ -198,9 +198,9 @@ def _refuse_lists(places: dict[Any, str]) -> None:
             parts = [canonical(p.strip(" '\"")) for p in re.split("[,;|]", label.strip("[](){}"))]
             if _NUMBER_LIST.fullmatch(label) or sum(part in places for part in parts) > 1:
                 raise ShardmillError(
-                    f"{places[label]} has label {label!r}, which looks like several. A row has one "
-                    "class, and there is no `multilabel` yet: give each label a column of 0 and 1, "
-                    "and list those in `label` with `regression: true`. To make each combination "
+                    f"{places[label]} has label {label!r}, which looks like several. If it is, "
+                    "read it from a table with `multilabel: true` and, unless it is in brackets, "
+                    "`label_separator`. To make each combination "
                     f"a class, add {_classes_line(sorted(places, key=str))}."
                 )
 

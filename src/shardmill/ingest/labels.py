@@ -120,6 +120,8 @@ def settled_labels(source: Source, facts: Sequence[Facts]) -> Labels:
             raise _no_label(seen)
         census.extend(seen.census)
     numbering = census.number(declared) if source.has_raw_classes and labelled else None
+    if numbering and not numbering.classes and source.traits[LABEL].role == "multilabel":
+        raise ShardmillError("No row has a class. Check `label`.")
     return Labels(
         numbering.classes if numbering else classes,
         numbering,

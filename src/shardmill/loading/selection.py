@@ -12,18 +12,23 @@ from shardmill.loading import permutation
 from shardmill.loading.view import View
 from shardmill.partitioning.apportion import scatter
 from shardmill.partitioning.data import last_labels, number_values
+from shardmill.store.columns import CLASS_ROLES
 from shardmill.store.table import Table, no_labels
+from shardmill.store.tables.multilabel import class_lists, rarest
 
 
 def groups_of(view: View, column: str | bool) -> np.ndarray:
     """A number from 0 for each row: that of its value in `column`, or for True of its class."""
-    classes = [name for name, found in view.columns.items() if found.role == "class"]
+    classes = [name for name, found in view.columns.items() if found.role in CLASS_ROLES]
     if not isinstance(column, str):
         if not classes:
             if view.table.absent:
                 raise no_labels(next(iter(view.table.absent)))
             raise ShardmillError("This split has no class labels. Name a column to go by.")
         column = "label" if "label" in classes else classes[0]
+    if column in classes and view.columns[column].role == "multilabel":
+        lists = class_lists(view.table, column, view.rows)
+        return rarest(lists, np.bincount(lists.values)) + 1
     values, found = view.read(column), view.columns[column]
     if column in classes:
         return last_labels(values) + 1

@@ -12,7 +12,7 @@ import numpy as np
 from shardmill.base.errors import ShardmillError, suggest
 from shardmill.partitioning.apportion import NOBODY, group, tally
 from shardmill.partitioning.options import Common
-from shardmill.store.columns import Ragged, Values
+from shardmill.store.columns import CLASS_ROLES, Ragged, Values
 
 if TYPE_CHECKING:
     from shardmill.store.files import Files
@@ -67,7 +67,9 @@ class Data:
         """The folder that the paths in options start from."""
         self.train = tables[TRAIN]
         self.rows = self.train.rows
-        classes = [name for name, column in self.train.columns.items() if column.role == "class"]
+        classes = [
+            name for name, column in self.train.columns.items() if column.role in CLASS_ROLES
+        ]
         self._class_column = "label" if "label" in classes else next(iter(classes), None)
         self.label = common.label or self._class_column
         if self.label:
@@ -97,8 +99,7 @@ class Data:
             ids = {split: np.full(table.rows, -1) for split, table in self.tables.items()}
             names: list[Any] = []
         elif self.label == self._class_column:
-            tables = self.having(self.label)
-            ids = {split: last_labels(table.read(self.label)) for split, table in tables.items()}
+            ids = self._class_ids(self.label)
             names = list(self.train.manifest.classes or [])
             names += range(len(names), max(int(part.max(initial=-1)) for part in ids.values()) + 1)
         else:
@@ -125,6 +126,17 @@ class Data:
         for name in names:
             self.train.column(name)
         return {split: row_hashes(table, names) for split, table in self.tables.items()}
+
+    def _class_ids(self, name: str) -> dict[str, np.ndarray]:
+        """A row with several classes counts as the one that the fewest train rows have."""
+        tables = self.having(name)
+        if self.train.columns[name].role != "multilabel":
+            return {split: last_labels(table.read(name)) for split, table in tables.items()}
+        from shardmill.store.tables.multilabel import class_lists, rarest
+
+        lists = {split: class_lists(table, name) for split, table in tables.items()}
+        totals = np.bincount(lists[TRAIN].values, minlength=self.train.columns[name].shape[0])
+        return {split: rarest(found, totals) for split, found in lists.items()}
 
     def having(self, name: str) -> dict[str, "Table"]:
         """The splits that have a column: all, except that some may lack the labels."""

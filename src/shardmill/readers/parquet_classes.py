@@ -4,19 +4,22 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 
 from shardmill.base.errors import ShardmillError
-from shardmill.ingest.arrow import to_arrow
+from shardmill.ingest.arrow import is_ragged, list_lengths, to_arrow
 from shardmill.ingest.classes import canonical
 from shardmill.ingest.source import Source
 
 
 def class_names(schema: pa.Schema, column: str) -> list[str] | None:
     """The names of the ids 0, 1, 2 and so on in `column`, if the file gives them."""
-    with suppress(LookupError, RecursionError, TypeError, ValueError):
-        names = json.loads(schema.metadata[b"huggingface"])["info"]["features"][column]["names"]
-        return [str(name) for name in names]
+    with suppress(AttributeError, LookupError, RecursionError, TypeError, ValueError):
+        feature = json.loads(schema.metadata[b"huggingface"])["info"]["features"][column]
+        # A column of lists has the names on its items.
+        feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
+        return [str(name) for name in feature["names"]]
     return None
 
 
@@ -33,6 +36,10 @@ def declare_classes(source: Source, names: list[str], file: Path | str) -> None:
 
 def labels_named(names: list[str], ids: pa.Array, file: Path | str) -> pa.Array:
     """The labels of a file that has `class_names`, as text."""
+    if is_ragged(ids.type):
+        offsets = to_arrow(np.append(0, list_lengths(ids)).cumsum(dtype=np.int32))
+        items = labels_named(names, ids.flatten(), file)
+        return pa.ListArray.from_arrays(offsets, items, mask=ids.is_null())
     # Classes named like numbers would be taken for the ids.
     by_name = any(isinstance(canonical(name), int) for name in names)
     coded = ids.dictionary_encode(null_encoding="encode")

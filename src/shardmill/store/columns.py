@@ -8,7 +8,11 @@ from typing import Literal
 import numpy as np
 
 Kind = Literal["fixed", "ragged", "string"]
-Role = Literal["image", "mask", "boxes", "features", "target", "class", "ids", "other"]
+Role = Literal[
+    "image", "mask", "boxes", "features", "target", "class", "multilabel", "ids", "other"
+]
+CLASS_ROLES = ("class", "multilabel")
+LABEL_ROLES = (*CLASS_ROLES, "target")
 
 INDEX = "index"
 """The name under which a loader gives each row's number. No stored column may have it."""
@@ -30,6 +34,7 @@ class Traits:
     role: Role = "other"
     """`image`: [channel, height, width], takes transforms. `features` and `target`: numbers with
     channels last, which can be normalised. `class`: class ids. `class` and `ids` come as int64.
+    `multilabel`: a list of class ids, which comes as float32 [classes] of 0 and 1.
     `mask`: [height, width] ids of the image's pixels. `boxes`: ragged, with items of x1, y1, x2, y2
     in the image's pixels; the other columns of its group have an item for each box."""
     served: bool = False

@@ -8,7 +8,7 @@ import numpy as np
 from shardmill.base.errors import ShardmillError
 from shardmill.loading.derived.ending import tokenizer_file
 from shardmill.loading.view import View
-from shardmill.store.columns import Column, Ragged
+from shardmill.store.columns import CLASS_ROLES, Column, Ragged
 from shardmill.store.manifest import ASSETS
 
 
@@ -65,7 +65,7 @@ def _require_one_meaning(views: Sequence[View], columns: dict[str, Column]) -> N
     }
     tokenizers.pop(None, None)
     meanings = {
-        "classes": [(f, f.manifest.classes) for f in stored if "class" in roles],
+        "classes": [(f, f.manifest.classes) for f in stored if roles & {*CLASS_ROLES}],
         "channels": [(f, f.manifest.attributes.get("channels")) for f in stored],
         "missing values": [(f, f.manifest.attributes.get("missing")) for f in stored],
         "vocabulary": [

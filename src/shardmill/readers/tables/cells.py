@@ -82,10 +82,10 @@ class Cells:
     def __getitem__(self, column: Column) -> pa.Array:
         return self.columns[self.name(column)]
 
-    def single(self, column: Column, things: str) -> pa.Array:
+    def single(self, column: Column, things: str, remedy: str = "Give it one.") -> pa.Array:
         """A column that must have one value in a cell."""
         if pa.types.is_nested((array := self[column]).type):
-            message = f"has a list of {things} in {self.name(column)!r}. Give it one."
+            message = f"has a list of {things} in {self.name(column)!r}. {remedy}"
             self.refuse(~blank(array), message)
         return array
 

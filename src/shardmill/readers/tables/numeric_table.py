@@ -13,24 +13,20 @@ from pydantic import Field
 from shardmill.base.errors import ShardmillError
 from shardmill.ingest.arrow import to_arrow
 from shardmill.ingest.source import LABEL, Source
-from shardmill.readers.tables.cells import Cells, Column, Columns, listed
+from shardmill.readers.tables.cells import Cells, Columns, listed
 from shardmill.readers.tables.column_types import FEATURE, Rows
 from shardmill.readers.tables.features import Channels, FeatureColumns
 from shardmill.readers.tables.files import TableFiles, Tables
 from shardmill.readers.tables.gaps import filled, without_missing_ends
-from shardmill.readers.tables.labels import check_label, row_labels
+from shardmill.readers.tables.labels import LabelColumns
 from shardmill.readers.tables.layout import Needs
 from shardmill.store.columns import Ragged
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options(TableFiles, FeatureColumns):
+class Options(TableFiles, FeatureColumns, LabelColumns):
     """A table with one example in each row."""
 
-    label: Column | Columns | None = None
-    """The column of labels; -1 is the last. With `regression`, several make one target."""
-    regression: bool = False
-    """Whether the label is a number to predict, and not a class."""
     keep: Columns | None = None
     """Columns to store apart from the features, such as a subject. Columns of text are stored."""
     series: bool = False
@@ -39,7 +35,7 @@ class Options(TableFiles, FeatureColumns):
     """For a file with no labels that is sorted by class: how many rows each class has."""
 
     def __post_init__(self) -> None:
-        check_label(self.label, self.regression, "`label`")
+        super().__post_init__()
         if self.rows_per_class and self.label is not None:
             raise ShardmillError("Labels come from `label` or from `rows_per_class`. Drop one.")
         if self.missing in ("forward", "interpolate") and not self.series:
@@ -51,6 +47,7 @@ def read(path: Path, options: Options) -> Source:
     labels, wanted = listed(options.label), listed(options.keep, options.columns, options.ignore)
     tables = Tables(path, options, source, wanted, labels, Needs(numeric=True))
     channels = Channels(tables.head, options, listed(labels, options.keep), source)
+    options.declare(source, tables.head)
     if options.series:
         del source.attributes["channels"]
     rows, counted = partial(_rows, options, channels), bool(options.rows_per_class)
@@ -65,7 +62,7 @@ def _rows(
     before = Counter[str]()
     for cells in blocks:
         features = _features(cells, channels, options, counts)
-        label = row_labels(split, cells, options.label, options.regression)
+        label = options.labels_of(split, cells)
         if options.rows_per_class:
             label = to_arrow(
                 (before[cells.files[0]] + np.arange(len(cells))) // options.rows_per_class

@@ -2,16 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from shardmill.base.errors import ShardmillError
-from shardmill.ingest.arrow import is_ragged, list_lengths, to_arrow
+from shardmill.ingest.arrow import is_ragged
 from shardmill.ingest.source import LABEL, Source
 from shardmill.readers.tables import model_text
 from shardmill.readers.tables.cells import (
@@ -26,7 +25,7 @@ from shardmill.readers.tables.cells import (
 )
 from shardmill.readers.tables.column_types import Rows
 from shardmill.readers.tables.files import TableFiles, Tables
-from shardmill.readers.tables.labels import check_label, class_labels, is_unlabelled, row_labels
+from shardmill.readers.tables.labels import LabelColumns, class_labels, is_unlabelled, list_items
 from shardmill.readers.tables.layout import Needs
 from shardmill.store.columns import Traits
 
@@ -34,7 +33,7 @@ _BESIDE_IDS = ("attention_mask", "token_type_ids", "labels")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options(TableFiles):
+class Options(TableFiles, LabelColumns):
     """A table with text in some of its columns."""
 
     text: Column | Columns | None = None
@@ -45,15 +44,11 @@ class Options(TableFiles):
     messages, or a prompt and two answers, give preference pairs."""
     target: Column | None = None
     """The column of text that an encoder-decoder is to write, which becomes `labels`."""
-    label: Column | Columns | None = None
-    """The column of labels. With `regression`, several columns make one target."""
-    regression: bool = False
-    """Whether the label is a number to predict, and not a class."""
     keep: list[Column] | None = None
     """The other columns to store. By default, all of them."""
 
     def __post_init__(self) -> None:
-        check_label(self.label, self.regression, "`label`")
+        super().__post_init__()
         if (self.text is None) == (self.chat is None):
             raise ShardmillError("Name the column to tokenize as either `text` or `chat`.")
         if self.chat is not None and (self.target is not None or len(listed(self.chat)) > 3):
@@ -97,6 +92,7 @@ def read(path: Path, options: Options) -> Source:
         texts = model_text.chat_ends(tables.head, listed(options.chat))
         names = {column: names[column] for column in texts}
     source.traits |= {names[column]: Traits(served=True) for column in texts}
+    options.declare(source, tables.head)
     tables.read_apart(partial(_rows, options, list(names.items()), ids), not options.regression)
     return source
 
@@ -124,8 +120,9 @@ def _rows(
                 made[name] = _words(cells, column)
             else:
                 made[name] = _text(cells, column, counts)
-        if not (has_words and labels and is_ragged(cells[labels[0]].type)) or options.regression:
-            made.setdefault(LABEL, row_labels(split, cells, options.label, options.regression))
+        tagged = has_words and labels and is_ragged(cells[labels[0]].type)
+        if not tagged or options.regression or options.multilabel:
+            made.setdefault(LABEL, options.labels_of(split, cells))
         elif not is_unlabelled(split, cells, labels):
             items, offsets = _items(cells, labels[0])
             made[LABEL] = pa.ListArray.from_arrays(offsets, class_labels(items, 0))
@@ -156,10 +153,6 @@ def _words(cells: Cells, column: Column) -> pa.Array:
 
 
 def _items(cells: Cells, column: Column) -> tuple[Cells, pa.Array]:
-    """The items of a column of lists, each with its row's place, and where each list starts."""
-    lists = cells[column]
-    cells.refuse(blank(lists), f"has no list in {column!r}. Give it one, or remove the row.")
-    lengths = list_lengths(lists)
-    places = cells.select([]).take(np.arange(len(cells)).repeat(lengths))
-    offsets = np.concatenate([[0], lengths.cumsum()]).astype(np.int32)
-    return replace(places, columns={cells.name(column): lists.flatten()}), to_arrow(offsets)
+    message = f"has no list in {column!r}. Give it one, or remove the row."
+    cells.refuse(blank(cells[column]), message)
+    return list_items(cells, column)

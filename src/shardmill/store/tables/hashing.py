@@ -6,7 +6,7 @@ import numpy as np
 
 from shardmill.base.jit import kernel
 from shardmill.base.keys import GAMMA, mix
-from shardmill.store.columns import TEXT_KEY, Column, Ragged, Values
+from shardmill.store.columns import LABEL_ROLES, TEXT_KEY, Column, Ragged, Values
 from shardmill.store.table import Table
 
 _BYTES_AT_ONCE = 16 << 20
@@ -18,7 +18,7 @@ def input_columns(columns: Mapping[str, Column]) -> list[str]:
         return [TEXT_KEY]
     served = [name for name, column in columns.items() if column.served]
     inputs = [name for name in served if columns[name].role in ("image", "features")]
-    labels = [name for name in served if columns[name].role in ("class", "target")]
+    labels = [name for name in served if columns[name].role in LABEL_ROLES]
     return inputs or [name for name in served if name not in (*labels, "labels")]
 
 

@@ -11,6 +11,7 @@ from shardmill.base.errors import ShardmillError
 from shardmill.store.columns import Ragged, Values
 from shardmill.store.pages import Pages
 from shardmill.store.table import Cut, Parts, Table
+from shardmill.store.tables.multilabel import Multilabel, listed_classes
 from shardmill.store.tables.stored import StoredTable
 
 
@@ -141,7 +142,7 @@ def open_table(parts: Parts) -> Table:
 
     The manifest asks for that with the attribute `windows`: `{"stride": 1, "cuts": {NAME: Cut}}`.
     """
-    table = StoredTable(parts)
+    table = (Multilabel if listed_classes(parts[0][0].manifest) else StoredTable)(parts)
     if windows := table.manifest.attributes.get("windows"):
         cuts = {name: Cut(**cut) for name, cut in windows["cuts"].items()}
         return Windows(table, cuts, windows["stride"])
