@@ -77,7 +77,7 @@ def test_numbering(labels, declared, ids, classes):
         ([3.8, 0.25, 4.6], None, r"`classes: \[0.25, 3.8, 4.6\]`.*`regression: true`"),
         ([n / 10 for n in range(50)] * 9, None, "50 different numbers.*`regression: true`"),
         (list(range(-70, 200, 7)), None, "`regression: true`"),
-        *(([x, "3"], None, "`multilabel`") for x in ["0,1,11", "0 1", "[0, 1]", "4;5"]),
+        *(([x, "3"], None, "`multilabel") for x in ["0,1,11", "0 1", "[0, 1]", "4;5"]),
         (["cat", "dog|cat", "dog"], None, r'Row 1 .*`classes: \["cat", "dog", "dog\|cat"\]`'),
     ],
 )
