@@ -13,7 +13,7 @@ from ffcv.writer import DatasetWriter
 from benchmarks.peers.epochs import MEAN, STD, rate, worker_counts
 
 
-class _Normalize(torch.nn.Module):
+class Normalize(torch.nn.Module):
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         return images.to(torch.float32).sub_(255 * MEAN).div_(255 * STD)
 
@@ -39,7 +39,7 @@ def rates(images: str, batch_size: int, augment: str | None, size: int) -> dict[
             mean, std = np.full(3, 255 * MEAN), np.full(3, 255 * STD)
             steps.append(transforms.NormalizeImage(mean, std, np.float32))
         steps += [transforms.ToTensor(), transforms.ToTorchImage()]
-        steps += [_Normalize()] * (way == "torch in the pipeline")
+        steps += [Normalize()] * (way == "torch in the pipeline")
         loader = Loader(
             str(path),
             batch_size,
@@ -49,7 +49,7 @@ def rates(images: str, batch_size: int, augment: str | None, size: int) -> dict[
             drop_last=False,
             pipelines={"image": steps, "label": [decoders.IntDecoder(), transforms.ToTensor()]},
         )
-        finish = _Normalize().forward if way == "torch in the loop" else None
+        finish = Normalize().forward if way == "torch in the loop" else None
         for threads in [1] if way == "NormalizeImage" else sorted({1, worker_counts()[-1]}):
             torch.set_num_threads(threads)
             setting = f"{way}, workers={workers}, torch threads={threads}"

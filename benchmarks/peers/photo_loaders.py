@@ -80,7 +80,7 @@ def dali(folder: str) -> dict[str, float]:
 
 
 def ffcv(folder: str, out: str, side: int, quality: int) -> dict[str, Any]:
-    """The rows per second of its writer, by decoder, and of its loader, and its JPEGs' bytes."""
+    """The rows per second of its writer and its loader by setting, and its JPEGs' bytes."""
     import cv2
     from ffcv import transforms as steps
     from ffcv.fields import IntField, RGBImageField, decoders
@@ -88,6 +88,7 @@ def ffcv(folder: str, out: str, side: int, quality: int) -> dict[str, Any]:
     from ffcv.reader import Reader
     from ffcv.writer import DatasetWriter
 
+    from benchmarks.peers.ffcv_loader import Normalize
     from benchmarks.peers.ffcv_writer import READERS
 
     cv2.setNumThreads(1)
@@ -101,15 +102,15 @@ def ffcv(folder: str, out: str, side: int, quality: int) -> dict[str, Any]:
         writing[name] = len(images) / (time.perf_counter() - start)
 
     torch.set_num_threads(1)
-    image = [
-        decoders.RandomResizedCropRGBImageDecoder((SIZE, SIZE)),
-        steps.RandomHorizontalFlip(),
-        steps.NormalizeImage(255 * MEAN, 255 * STD, np.float32),
-        steps.ToTensor(),
-        steps.ToTorchImage(),
-    ]
-    pipelines = {"image": image, "label": [decoders.IntDecoder(), steps.ToTensor()]}
-    options = {"order": OrderOption.RANDOM, "drop_last": False, "pipelines": pipelines}
-    loading = rate(Loader(out, BATCH, num_workers=CORES, os_cache=True, **options), 4)
+    tensors, loading = [steps.ToTensor(), steps.ToTorchImage()], {}
+    for name, ending in {
+        "NormalizeImage": [steps.NormalizeImage(255 * MEAN, 255 * STD, np.float32), *tensors],
+        "torch's normalising": [*tensors, Normalize()],
+    }.items():
+        cropping = decoders.RandomResizedCropRGBImageDecoder((SIZE, SIZE))
+        image = [cropping, steps.RandomHorizontalFlip(), *ending]
+        pipelines = {"image": image, "label": [decoders.IntDecoder(), steps.ToTensor()]}
+        options = {"order": OrderOption.RANDOM, "drop_last": False, "pipelines": pipelines}
+        loading[name] = rate(Loader(out, BATCH, num_workers=CORES, os_cache=True, **options), 4)
     stored = int(Reader(out).alloc_table["size"].sum())
     return {"writing": writing, "loading": loading, "bytes": stored}

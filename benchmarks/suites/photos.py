@@ -13,7 +13,6 @@ file, and computes statistics and checksums. Private memory is the peak of anony
 memory in a new process, PyTorch's own included, with batches of 256.
 """
 
-import os
 import shutil
 import threading
 import time
@@ -58,17 +57,16 @@ def run(scratch: Path) -> None:
 
     ffcv = theirs("ffcv", out=scratch / "photos.beton", side=SIDE, quality=QUALITY)
     jpeg = ours("serve", path=scratch / "jpeg", names=["crop and flip"])["crop and flip"]
-    harness.ratio("`jpeg`, crop and flip", jpeg, "FFCV", ffcv["loading"], 2)
+    _against_best("`jpeg`, crop and flip", jpeg, "FFCV", ffcv["loading"], 2)
     size = sum(file.stat().st_size for file in (scratch / "jpeg").rglob("*"))
     text = f"{size / 1e6:.1f} MB; FFCV: {ffcv['bytes'] / 1e6:.1f} MB"
     harness.figure("`jpeg`, stored (target: no more than FFCV)", text)
     for store, target in ("original", 2), ("jpeg", 1):
         _against_best(f"building `{store}`", built[store], "FFCV", ffcv["writing"], target)
 
-    if not os.environ.get("SHARDMILL_SKIP_LARGE"):
-        peak = ours("private_memory", path=_large(photos, scratch / "large"))
-        work = "private memory over 10 GB of JPEGs (target: under 1.5 GB)"
-        harness.figure(work, f"{peak / 1e9:.2f} GB")
+    peak = ours("private_memory", path=_large(photos, scratch / "large"))
+    work = "private memory over 10 GB of JPEGs (target: under 1.5 GB)"
+    harness.figure(work, f"{peak / 1e9:.2f} GB")
 
 
 def build(folder: str) -> dict[str, float]:

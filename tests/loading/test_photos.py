@@ -4,6 +4,7 @@ import io
 import json
 import pickle
 from collections import Counter
+from itertools import product
 
 import h5py
 import numpy as np
@@ -15,8 +16,9 @@ from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 import shardmill
-from photos import mixed_files, opened, picture, saved, write_photos
+from photos import mixed_files, opened, picture, saved, turned, write_photos
 from shardmill.exports.silo import write_silo
+from shardmill.images.decoding import Pictures
 from shardmill.images.encoded import MASK, Encoding, as_columns, encode, encode_mask
 from support import real_data, write
 
@@ -122,6 +124,29 @@ def test_random_crops_are_those_of_stored_pixels(tmp_path, transform, kind):
     )
     assert_same(found, expected, 1)
     assert len({image.numpy().tobytes() for image in found}) > 30
+
+
+@pytest.mark.parametrize("grey", [False, True])
+def test_every_orientation_comes_upright(tmp_path, grey):
+    image, mode = picture(150, 211), "L" if grey else "RGB"
+    files = [saved(image.convert(mode), exif=turned(number)) for number in range(10)]
+    folder = write_photos(tmp_path / "d", files, Encoding(grey=grey))
+    train, upright = (
+        shardmill.open_dataset(folder)["train"],
+        [opened(f).convert(mode) for f in files],
+    )
+    assert all(map(len, train.column("image_tiles")))
+    assert_same(images(train.loader(4)), map(planes, upright))
+    places = [[10, 17], [120, 3], [64, 118]]
+    found = Pictures("image", train.columns["image"], {n: train.read(n) for n in train.columns})
+    for row, (top, left) in product(range(len(files)), places):
+        pixels, (y, x) = found.part(row, (top, left, top + 20, left + 30))
+        expected = np.atleast_3d(upright[row])[y : y + len(pixels), x : x + pixels.shape[1]]
+        box = np.s_[top - y : top - y + 20, left - x : left - x + 30, : len(mode)]
+        assert (
+            min(top - y, left - x) >= 0 and pixels[box].shape[:2] == (20, 30) and len(pixels) < 60
+        )
+        np.testing.assert_array_equal(pixels[box], expected[box])
 
 
 @pytest.mark.parametrize(

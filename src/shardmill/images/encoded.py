@@ -10,7 +10,7 @@ import numpy as np
 import simplejpeg
 from PIL import Image
 
-from shardmill.images import pictures
+from shardmill.images import fitting, pictures
 from shardmill.images.decoding import Pictures
 from shardmill.images.jpeg import tiles as tiling
 from shardmill.store import statistics
@@ -42,6 +42,7 @@ class Stored(NamedTuple):
     size: tuple[int, int]
     """The height and width of the upright picture."""
     tiles: np.ndarray = tiling.NO_TILES
+    """None, or an entry that starts with the EXIF orientation, and then the JPEG's index."""
 
 
 MASK = Traits(role="mask", served=True, encoded="ids")
@@ -52,11 +53,12 @@ def encode(name: str, data: bytes, encoding: Encoding, counts: Counter[str]) -> 
     with pictures.named(name):
         if encoding.store == "jpeg":
             data = _as_jpeg(data, encoding, counts)
-        if size := pictures.plain_jpeg_size(data, encoding.grey):
-            # A walk over every code finds what decoding would, in a third of the time.
+        if layout := pictures.jpeg_layout(data, encoding.grey):
+            # A walk over every code finds what decoding would, in half the time.
             file = np.frombuffer(data, np.uint8)
             if len(tiles := tiling.index(file)) and _starts_to_decode(file, tiles):
-                return Stored(data, size, tiles)
+                size, orientation = layout
+                return Stored(data, size, np.vstack([np.uint16([orientation, 0, 0, 0]), tiles]))
         pixels = pictures.read_pixels(data, encoding.grey, encoding.background, None, counts)
         return Stored(data, pixels.shape[:2])
 
@@ -93,14 +95,10 @@ def measure(name: str, column: Column, values: Mapping[str, Values]) -> np.ndarr
     """
     found, channels = Pictures(name, column, values), column.channels
     parts = [statistics.measure_picture(np.empty((0, 0, channels), np.uint8), channels, 0)]
-    many = found.sizes.prod(1).sum() > _EXACT_PIXELS
-    for row, (height, width) in enumerate(found.sizes.tolist()):
-        top, step, tiles = 0, 1, len(found.tiles[row])
-        if many and tiles and height >= 32 * _SAMPLE_STEP:
-            stripe = 8 * round(height * -(-width // tiling.TILE_WIDTH) / tiles / 8)
-            top, step = len(found.files[row]) % _SAMPLE_STEP * stripe + 2, _SAMPLE_STEP
-        pixels = found.part(row, (top, 0, height, width), step)[0]
-        parts.append(statistics.measure_picture(pixels, channels, height * width))
+    areas = found.sizes.prod(1).tolist()
+    step = _SAMPLE_STEP if sum(areas) > _EXACT_PIXELS else 1
+    for row, area in enumerate(areas):
+        parts.append(statistics.measure_picture(found.sample(row, step), channels, area))
     return statistics.merge(np.array(parts))
 
 
@@ -125,10 +123,12 @@ def _as_jpeg(data: bytes, encoding: Encoding, counts: Counter[str]) -> bytes:
     if side and max(size) > side:
         size = cast(tuple[int, int], tuple(max(1, round(n * side / max(size))) for n in size))
     pixels = pictures.read_pixels(data, encoding.grey, encoding.background, size[::-1], counts)
-    mode = "L" if encoding.grey else "RGBX"
-    picture = Image.frombuffer(mode, pixels.shape[1::-1], pixels.data, "raw", mode, 0, 1)
-    if picture.size != size[::-1]:
-        picture = picture.resize(size[::-1], Image.Resampling.BILINEAR)
+    if pixels.shape[:2] == size:
+        mode = "L" if encoding.grey else "RGBX"
+        picture = Image.frombuffer(mode, size[::-1], pixels.data, "raw", mode, 0, 1)
+    else:
+        planes = fitting.resized(pixels, 1 if encoding.grey else 3, size)
+        picture = Image.merge("L" if encoding.grey else "RGB", list(map(Image.fromarray, planes)))
     file = io.BytesIO()
     picture.save(file, "JPEG", quality=encoding.quality, subsampling="4:2:0", optimize=True)
     return file.getvalue()

@@ -3,6 +3,8 @@
 A cut is a row of `Lead.cuts`. The arithmetic is Pillow's: first along the lines, then across them.
 """
 
+from math import prod
+
 import numpy as np
 
 from shardmill.base.jit import copy_bytes, inline, kernel, pointer
@@ -42,7 +44,7 @@ def fit(
         columns = slice(max(-x, 0), min(wide - x, out_width))
         out[:] = 0
         inside = out[:, rows, columns]
-        part = np.empty(inside.size + STRIP, np.uint8)[: inside.size].reshape(inside.shape)
+        part = _roomy(inside.shape)
         fit(pixels, corner, [*cut[:6], max(y, 0), max(x, 0), number], antialias, part)
         inside[:] = part
         return
@@ -51,6 +53,17 @@ def fit(
     kind = number, int(antialias), filters.STORED[2]
     if not _fit(pixels.ctypes.data, pixels.shape, down, across, kind, channels, out.ctypes.data):
         raise ValueError("it is smaller than its stored size")
+
+
+def resized(pixels: np.ndarray, channels: int, size: tuple[int, int]) -> np.ndarray:
+    """All of `[height, width, channel]` pixels as `[channel, *size]`, with the bilinear filter."""
+    out = _roomy((channels, *size))
+    fit(pixels, (0, 0), [0, 0, *pixels.shape[:2], *size, 0, 0, filters.STORED[0]], True, out)
+    return out
+
+
+def _roomy(shape: tuple[int, ...]) -> np.ndarray:
+    return np.empty(prod(shape) + STRIP, np.uint8)[: prod(shape)].reshape(shape)
 
 
 @inline

@@ -27,7 +27,7 @@ FORMATS = {
 LONGEST_SIDE = 65_535
 
 _ORIENTATION = 0x0112
-_SIDEWAYS = (5, 6, 7, 8)
+SIDEWAYS = (5, 6, 7, 8)
 
 _PNG = b"\x89PNG\r\n\x1a\n"
 _PNG_MODES = {b"\x08\x00\x00\x00\x00": "L", b"\x08\x02\x00\x00\x00": "RGB"}
@@ -71,7 +71,7 @@ def read_pixels(
         if max(picture.size) > LONGEST_SIDE:
             raise ValueError(f"a side has over {LONGEST_SIDE:,} pixels")
         if picture.format in ("JPEG", "MPO"):
-            sideways = picture.getexif().get(_ORIENTATION) in _SIDEWAYS
+            sideways = picture.getexif().get(_ORIENTATION) in SIDEWAYS
             picture.draft(None, least[::-1] if least and sideways else least)
         elif getattr(picture, "is_animated", False):
             counts["images cut to their first frame"] += 1
@@ -89,16 +89,16 @@ def read_ids(data: bytes) -> np.ndarray:
 
 def upright_size(data: bytes) -> tuple[int, int]:
     """The height and width that `read_pixels` gives when it does not scale."""
-    if size := plain_jpeg_size(data, False):
-        return size
+    if layout := jpeg_layout(data, False):
+        return layout[0]
     picture = Image.open(io.BytesIO(data), formats=tuple(FORMATS))
     if picture.format not in ("JPEG", "MPO"):  # Some formats turn a picture as they load it.
         return ImageOps.exif_transpose(picture).size[::-1]
-    return picture.size if picture.getexif().get(_ORIENTATION) in _SIDEWAYS else picture.size[::-1]
+    return picture.size if picture.getexif().get(_ORIENTATION) in SIDEWAYS else picture.size[::-1]
 
 
-def plain_jpeg_size(data: bytes, grey: bool) -> tuple[int, int] | None:
-    """The height and width of a JPEG that needs no turning and no change of colours."""
+def jpeg_layout(data: bytes, grey: bool) -> tuple[tuple[int, int], int] | None:
+    """The upright height and width, and the EXIF orientation, of a JPEG in the usual colours."""
     try:
         height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
     except (ValueError, KeyError):  # The second is for a rare kind of subsampling.
@@ -108,10 +108,10 @@ def plain_jpeg_size(data: bytes, grey: bool) -> tuple[int, int] | None:
     header = data[: data.find(b"\xff\xda", len(data) - len(jpeg_content(data) or b""))]
     if b"Exif\0" in header or b"tiff:Orientation" in header or not _is_modest((width, height)):
         # Pillow also refuses a size that would exhaust the memory.
-        exif = Image.open(io.BytesIO(data), formats=["JPEG"]).getexif()
-        if exif.get(_ORIENTATION) in range(2, 9):
-            return None
-    return height, width
+        orientation = Image.open(io.BytesIO(data), formats=["JPEG"]).getexif().get(_ORIENTATION, 1)
+        if orientation in range(2, 9):
+            return (width, height) if orientation in SIDEWAYS else (height, width), int(orientation)
+    return (height, width), 1
 
 
 def jpeg_content(data: bytes) -> memoryview | None:
@@ -164,9 +164,8 @@ def _plain_png(chunks: list[tuple[bytes, bytes]]) -> Image.Image | None:
 
 def _is_plain_jpeg(data: bytes, grey: bool, least: Size | None) -> bool:
     """Whether a JPEG needs no turning, no scaling and no change of colours."""
-    if not (size := plain_jpeg_size(data, grey)):
-        return False
-    return not (least and size[1] >= 2 * least[0] and size[0] >= 2 * least[1])
+    (height, width), orientation = jpeg_layout(data, grey) or ((0, 0), None)
+    return orientation == 1 and not (least and width >= 2 * least[0] and height >= 2 * least[1])
 
 
 def _is_modest(size: Size) -> bool:
