@@ -192,7 +192,7 @@ def test_statistics_weigh_every_pixel_alike(tmp_path, many):
     pixels = np.concatenate([np.asarray(opened(file)).reshape(-1, 3) for file in files])
     count, pixels = len(pixels), pixels[:: 31 if many else 1] / 255
     expected = [pixels.mean(0), pixels.std(0)]
-    np.testing.assert_allclose([stats.mean, stats.std], expected, atol=0.004 if many else 1e-9)
+    np.testing.assert_allclose([stats.mean, stats.std], expected, atol=0.006 if many else 1e-9)
     assert stats.count == [count] * 3
 
 

@@ -66,16 +66,16 @@ class Pictures:
         )
         return self._checked(row, pixels), (0, 0)
 
-    def sample(self, row: int, step: int) -> np.ndarray:
-        """As `part`: of a large JPEG one stripe in every `step`, and of other pictures all."""
+    def sample(self, row: int, step: int) -> tuple[np.ndarray, int]:
+        """One stripe in every `step` of a large JPEG, or else all; and the weight of a pixel."""
         file, tiles, (height, width) = self.files[row], self.tiles[row], self.sizes[row].tolist()
-        if step > 1 and len(tiles) and min(height, width) >= 32 * step:
+        if step > 1 and len(tiles) and min(height, width) >= 16 * step:
             high, wide = (width, height) if tiles.item(0) in pictures.SIDEWAYS else (height, width)
             stripe = 8 * round(high * -(-wide // tiling.TILE_WIDTH) / len(tiles) / 8)
             box = len(file) % step * stripe + stripe // 2, 0, high, wide
             if len(jpeg := tiling.cut(file, tiles[1:], box, step)[0]):
-                return self._decoded(jpeg, "RGB")
-        return self.part(row, (0, 0, height, width))[0]
+                return self._decoded(jpeg, "RGB"), step
+        return self.part(row, (0, 0, height, width))[0], 1
 
     def _decoded(self, jpeg: np.ndarray, colours: str) -> np.ndarray:
         return simplejpeg.decode_jpeg(jpeg, "GRAY" if self.column.channels == 1 else colours)

@@ -10,6 +10,7 @@ import numpy as np
 import simplejpeg
 from PIL import Image
 
+from shardmill.base.jit import kernel, pointer
 from shardmill.images import fitting, pictures
 from shardmill.images.decoding import Pictures
 from shardmill.images.jpeg import tiles as tiling
@@ -17,7 +18,8 @@ from shardmill.store import statistics
 from shardmill.store.columns import Column, Ragged, Traits, Values, size_column, tiles_column
 
 _EXACT_PIXELS = 1 << 23
-_SAMPLE_STEP = 8
+_SAMPLED_PIXELS = 1 << 21
+_LONGEST_STEP = 16
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,15 +93,23 @@ def rewritten(found: Pictures, edit: Callable[[np.ndarray, int], np.ndarray]) ->
 def measure(name: str, column: Column, values: Mapping[str, Values]) -> np.ndarray:
     """`statistics.measure` for an encoded column among `values`, in which each pixel counts alike.
 
-    Among many large JPEGs, one stripe of 8 or 16 lines in every eight stands for the whole.
+    Among many large JPEGs, one stripe of 8 or 16 lines in every 4 to 16 stands for the whole.
     """
-    found, channels = Pictures(name, column, values), column.channels
-    parts = [statistics.measure_picture(np.empty((0, 0, channels), np.uint8), channels, 0)]
-    areas = found.sizes.prod(1).tolist()
-    step = _SAMPLE_STEP if sum(areas) > _EXACT_PIXELS else 1
-    for row, area in enumerate(areas):
-        parts.append(statistics.measure_picture(found.sample(row, step), channels, area))
-    return statistics.merge(np.array(parts))
+    found, levels = Pictures(name, column, values), np.zeros((column.channels, 256), np.int64)
+    area = int(found.sizes.prod(1).sum())
+    step = min(area // _SAMPLED_PIXELS, _LONGEST_STEP) if area > _EXACT_PIXELS else 1
+    for row in range(len(found)):
+        pixels, weight = found.sample(row, step)
+        _count_levels(pixels.ctypes.data, pixels.size, pixels.shape[2], weight, levels)
+    return statistics.measure_levels(levels, area)
+
+
+@kernel
+def _count_levels(address: int, size: int, depth: int, weight: int, levels: np.ndarray) -> None:
+    pixels = pointer(address)
+    for at in range(0, size, depth):
+        for channel in range(len(levels)):
+            levels[channel, pixels[at + channel]] += weight
 
 
 def _png(pixels: np.ndarray) -> bytes:

@@ -21,20 +21,22 @@ def measure(column: Column, items: np.ndarray) -> np.ndarray:
         cube = items.reshape(-1, column.shape[-1] if column.shape else 1, 1)
     step = max(1, _SLAB_VALUES // prod(cube.shape[1:]))
     slabs = (cube[start : start + step] for start in range(0, max(len(cube), 1), step))
-    return merge(np.array([_moments(slab) for slab in slabs]))
+    return _merge(np.array([_moments(slab) for slab in slabs]))
 
 
-def measure_picture(pixels: np.ndarray, channels: int, area: int) -> np.ndarray:
-    """`measure` for a picture of `area` pixels, from a sample as `[height, width, channel]`."""
-    moments = _moments(pixels.reshape(-1, pixels.shape[2], 1)[:, :channels])
-    moments[2] *= area / np.maximum(moments[0], 1)
-    moments[0] = area
-    return moments
+def measure_levels(levels: np.ndarray, count: int) -> np.ndarray:
+    """`measure` for `count` values to a channel, from how often a sample has each level."""
+    values, seen = np.arange(levels.shape[1]), levels > 0
+    shares = levels / np.maximum(levels.sum(1, keepdims=True), 1)
+    mean = (shares * values).sum(1)
+    spread = count * (shares * np.square(values - mean[:, None])).sum(1)
+    least, greatest = np.where(seen, values, np.inf).min(1), np.where(seen, values, -np.inf).max(1)
+    return np.array([np.full(len(levels), count), mean, spread, least, greatest])
 
 
 def summarise(column: Column, parts: Sequence[np.ndarray]) -> Stats:
     """The statistics of all that `measure` saw; `std` is the population deviation."""
-    count, mean, squares, least, greatest = merge(np.array(parts))
+    count, mean, squares, least, greatest = _merge(np.array(parts))
     whole_image = column.role == "image" and np.dtype(column.dtype).kind in "iu"
     scale = np.iinfo(column.dtype).max if whole_image else 1
     figures = [mean, np.sqrt(squares / np.maximum(count, 1)), least, greatest]
@@ -43,7 +45,7 @@ def summarise(column: Column, parts: Sequence[np.ndarray]) -> Stats:
 
 
 def _moments(cube: np.ndarray) -> np.ndarray:
-    channels = np.ascontiguousarray(cube.transpose(1, 0, 2)).reshape(cube.shape[1], -1)
+    channels = cube.transpose(1, 0, 2).reshape(cube.shape[1], -1)
     if cube.dtype == np.uint8 and cube.size:
         size = channels.shape[1]
         total = channels.sum(1, np.uint64 if size > 1 << 24 else np.uint32).astype(np.float64)
@@ -60,8 +62,7 @@ def _moments(cube: np.ndarray) -> np.ndarray:
     return np.array([count, mean, spread, least, values.max(1, where=real, initial=-np.inf)])
 
 
-def merge(parts: np.ndarray) -> np.ndarray:
-    """Several results of `measure` as one."""
+def _merge(parts: np.ndarray) -> np.ndarray:
     counts, means, spreads, least, greatest = parts.transpose(1, 0, 2)
     count = counts.sum(0)
     mean = (counts * means).sum(0) / np.maximum(count, 1)

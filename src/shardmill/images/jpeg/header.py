@@ -145,6 +145,13 @@ def _read_scan(frame: Pointer, scan: Pointer, coding: Pointer) -> tuple[int, int
 
 
 @inline
+def join_steps(coding: Pointer) -> None:
+    for number in range(4, 8):
+        if coding[_DEFINED + number]:
+            huffman.join_steps(ahead(coding, _TABLES + number * huffman.TABLE))
+
+
+@inline
 def block_coding(coding: Pointer, block: int) -> tuple[int, Pointer, Pointer]:
     """A block's component, DC table and AC table."""
     component, dc, ac = coding[4 * block], coding[4 * block + 1], coding[4 * block + 2]

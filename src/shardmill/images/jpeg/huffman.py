@@ -18,6 +18,10 @@ TABLE = _CODES + 16
 """The int32 values of a table: the steps of short codes by their bits; for each length, the end of
 its codes and the place of its symbols; the symbols' steps; and the code for each DC size."""
 
+_NO_STEP = 0xFF00
+"""A step's bytes, from the lowest: the bits to pass; the size of a DC, or the coefficients passed;
+those passed before its last symbol, if it has several; and the length of a single symbol's code."""
+
 DC_SIZES = 12
 BAD = 1 << 40
 """The position after a code that does not exist: past the end of any stream."""
@@ -41,9 +45,8 @@ def fill_table(table: Pointer, definition: Pointer, dc: bool, out: Pointer) -> i
             size, zeros = symbol & 15, symbol >> 4
             if code + 1 >= 1 << length or (dc and symbol >= DC_SIZES):
                 return 0
-            # A step is the bits to pass, and for DC the size or for AC the coefficients passed.
             passed = size if dc else zeros + 1 if size or zeros == 15 else 64
-            table[_SYMBOLS + count] = step = (length + size) | passed << 8
+            table[_SYMBOLS + count] = step = (length + size) | passed << 8 | length << 24
             if length <= _QUICK_BITS:
                 for at in range(code << _QUICK_BITS - length, code + 1 << _QUICK_BITS - length):
                     table[at] = step
@@ -60,29 +63,48 @@ def fill_table(table: Pointer, definition: Pointer, dc: bool, out: Pointer) -> i
     return 16 + count
 
 
+@part
+def join_steps(table: Pointer) -> None:
+    """Let an AC table pass several short symbols in a step, which repays itself over a file."""
+    joined = np.empty(_LIMITS, np.int32)
+    for bits in range(_LIMITS):
+        used = passed = before = 0
+        while used < _QUICK_BITS and passed < 63:
+            step = table[bits << used & _LIMITS - 1]
+            if not step or used + (step >> 24) > _QUICK_BITS:
+                break
+            used, before, passed = used + (step & 0xFF), passed, passed + (step >> 8 & 0xFF)
+        joined[bits] = used | passed << 8 | before << 16
+    for bits in range(_LIMITS):
+        table[bits] = joined[bits]
+
+
 @inline
-def _step(table: Pointer, word: np.uint64) -> int:
-    step = table[leading(word, _QUICK_BITS)]
-    return step if step else _long_step(table, word)
+def _step(table: Pointer, word: np.uint64, passed: int) -> int:
+    """The next step, or just its first symbol if the block would end within it."""
+    step = np.int64(table[leading(word, _QUICK_BITS)])
+    if not step or passed + (step >> 16 & 0xFF) >= 64:
+        return _single_step(table, word, 1 if step else _QUICK_BITS + 1)
+    return step
 
 
 @part
-def _long_step(table: Pointer, word: np.uint64) -> int:
-    for length in range(_QUICK_BITS + 1, 17):
+def _single_step(table: Pointer, word: np.uint64, shortest: int) -> int:
+    for length in range(shortest, 17):
         code = leading(word, length)
         if code < table[_LIMITS + length]:
             return np.int64(table[_SYMBOLS + table[_FIRSTS + length] + code])
-    return BAD
+    return _NO_STEP
 
 
 @inline
 def read_dc(stream: Pointer, at: int, table: Pointer) -> tuple[int, int]:
     """The position after a block's DC, and its difference."""
     word = peek(stream, at)
-    step = _step(table, word)
-    if step == BAD:
+    step = _step(table, word, 0)
+    if step == _NO_STEP:
         return BAD, 0
-    bits, size = step & 0xFF, step >> 8
+    bits, size = step & 0xFF, step >> 8 & 0xFF
     value, whole = leading(word, bits) & (1 << size) - 1, (1 << size) - 1
     return at + bits, value - whole * (2 * value <= whole)
 
@@ -104,9 +126,9 @@ def skip_ac(stream: Pointer, at: int, table: Pointer) -> int:
     while passed < 64:
         word, used = peek(stream, at), 0
         for _ in range(4):
-            step = _step(table, word)
+            step = _step(table, word, passed)
             word <<= np.uint64(step & 63)
-            used, passed = used + (step & 0xFF), passed + (step >> 8)
+            used, passed = used + (step & 0xFF), passed + (step >> 8 & 0xFF)
             if passed >= 64 or used > 41:  # The next code might not lie within the word.
                 break
         at += used

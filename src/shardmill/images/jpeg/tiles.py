@@ -10,7 +10,15 @@ import numpy as np
 
 from shardmill.base.jit import inline, kernel, part, pointer
 from shardmill.images.jpeg import bits, huffman
-from shardmill.images.jpeg.header import CODING, GROWTH, Header, block_coding, numbers, read_header
+from shardmill.images.jpeg.header import (
+    CODING,
+    GROWTH,
+    Header,
+    block_coding,
+    join_steps,
+    numbers,
+    read_header,
+)
 from shardmill.images.transforms.machine import ahead
 from shardmill.images.transforms.steps import Pointer
 
@@ -78,6 +86,7 @@ def _index(address: int, size: int) -> np.ndarray:
     rows, columns, units, across = _grid(header)
     if header.restart % columns or rows * columns > 4 * size:
         return none
+    join_steps(coding)
     tiles = np.empty((rows * across, 4), np.uint16)
     start, last, run = header.start, 8 * header.start, header.restart // columns or rows
     for first in range(0, rows, run):
