@@ -178,7 +178,8 @@ class Job:
         template = tokenizer.template(1 if options.separate else len(columns))
         template.room(options.max_length)
         if self.split_words:
-            return Tags(tokenizer, columns, options, template, holds_lists(self.schema, LABEL))
+            tagged = holds_lists(self.schema, LABEL) and source.traits[LABEL].role != "multilabel"
+            return Tags(tokenizer, columns, options, template, tagged)
         source.attributes["texts"] = list(columns)
         return Sentences(tokenizer, columns, options, template)
 
