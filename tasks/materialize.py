@@ -6,11 +6,12 @@ from pathlib import Path
 from shardmill.ingest.building import Site, building
 from shardmill.ingest.holdout import key_by_model_inputs
 from shardmill.ingest.labels import note_labels
+from shardmill.ingest.passes import Passes
 from shardmill.ingest.writing import summary, write_shards
 from shardmill.params.materialize import Entry
 from shardmill.store.manifest import Manifest
 from shardmill.tasks.layout import unit_cache
-from shardmill.tasks.reading import opened, require_train
+from shardmill.tasks.reading import drop_repeats, opened, require_train
 
 
 def run(entry: Entry, root: Path, out: Path) -> str:
@@ -25,12 +26,17 @@ def run(entry: Entry, root: Path, out: Path) -> str:
 
 def store(entry: Entry, root: Path, site: Site) -> Manifest:
     """Make the site's folder the entry's dataset."""
-    passes, holdout = opened(entry.reading, entry.options, root, site), entry.reading.split
+    return store_rows(opened(entry.reading, entry.options, root, site), entry, site)
+
+
+def store_rows(passes: Passes, entry: Entry, site: Site) -> Manifest:
+    """The same for rows that are open already."""
     passes.change(note_labels(passes.source))
     if passes.source.wants_input_key:
-        passes.change(partial(key_by_model_inputs, dict(passes.source.traits)))
-    if holdout:
+        passes.change(partial(key_by_model_inputs, passes.source.traits_of()))
+    if holdout := entry.reading.split:
         passes.change(holdout.apply)
+    drop_repeats(entry.reading, passes)
     written = write_shards(passes, entry.storage)
     require_train(entry.reading, written.manifest)
     return site.finish(passes, written)

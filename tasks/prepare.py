@@ -24,6 +24,7 @@ from shardmill.base.terminal import printable
 from shardmill.catalog import CATALOG, lookup
 from shardmill.ingest.building import building
 from shardmill.ingest.drafts import Storage
+from shardmill.ingest.own.code import Code
 from shardmill.ingest.writing import summary
 from shardmill.params import parse_entry
 from shardmill.params.download import FromCatalog, Limits
@@ -43,8 +44,9 @@ def prepare(input: str | os.PathLike[str], **options: Any) -> "Dataset":
     """Open a catalog data set by name, or a local input with `reader=`, building it if need be.
 
     The options are those of the `download`, `tokenize` and `materialize` entries of `params.yaml`;
-    text is tokenized where there is a `tokenizer`. A change of an option, of the input's bytes or
-    of shardmill's release builds it anew. Processes that ask together share one build.
+    text is tokenized where there is a `tokenizer`, and own code comes from `./steps`. A change of
+    an option, of that code, of the input's bytes or of shardmill's release builds it anew.
+    Processes that ask together share one build.
     If anything was dropped, cut or filled, it prints the build's summary to standard error.
     """
     from shardmill.api.opening import open_dataset
@@ -74,7 +76,17 @@ def build(input: str | os.PathLike[str], options: dict[str, Any]) -> Path:
     section = "tokenize" if "tokenizer" in options else "materialize"
     storage |= _take(options, Storage) if section == "tokenize" else {}
     stored = parse(storage, _PLACE, Storage) if section == "tokenize" else []
-    parse_entry(section, options | {"input": str(path)}, _PLACE)  # Refused before any work.
+    steps = options.get("steps")
+    if any(
+        map(callable, [options.get("reader"), *(steps if isinstance(steps, list) else [steps])])
+    ):
+        raise ShardmillError(
+            "prepare() keeps its result until the code changes, so it takes functions by name: "
+            "'clean.keep_long' for one in ./steps/clean.py. write_dataset() takes any function."
+        )
+    checked = parse_entry(section, options | {"input": str(path)}, _PLACE)  # Before any work.
+    functions = checked.reading.own_functions
+    code = [Code.of(Path.cwd(), functions).checksum] if functions else []
 
     unchanged = None
     if download:
@@ -94,7 +106,7 @@ def build(input: str | os.PathLike[str], options: dict[str, Any]) -> Path:
                 raise ShardmillError(f"{path} changed while it was being read. Call this again.")
 
     options.pop("input", None)
-    return _made("materialize", f"{name}-{_key(key, options, storage)}", make)
+    return _made("materialize", f"{name}-{_key(key, options, storage, *code)}", make)
 
 
 def _take(options: dict[str, Any], *kinds: type) -> dict[str, Any]:

@@ -1,24 +1,62 @@
 """What the tokenize and materialize stages do alike with their input."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from shardmill.base.errors import ShardmillError
 from shardmill.ingest.building import Site
+from shardmill.ingest.keys import digest
+from shardmill.ingest.own.code import Code, forget
 from shardmill.ingest.passes import Passes
+from shardmill.ingest.repeats import dedupe
+from shardmill.ingest.source import CLASS, LABEL, Source
 from shardmill.params.materialize import Reading
-from shardmill.readers import reader
+from shardmill.readers import READERS, reader
 from shardmill.store.manifest import Manifest
 
 
 def opened(reading: Reading, options: Any, root: Path, site: Site) -> Passes:
     """The rows of an entry's input, as its reader gives them."""
-    source = reader(reading.reader).read((root / reading.input).absolute(), options)
+    path = (root / reading.input).absolute()
+    if not reading.own_functions:
+        return passes_over(reader(reading.reader).read(path, options), reading, site)
+
+    from shardmill.ingest.own.roles import Roles
+    from shardmill.ingest.own.steps import Stepping, Steps
+    from shardmill.readers import own
+
+    forget()
+    steps = Steps(reading.steps or [], Code.of(root, reading.own_functions))
+    if reading.reader not in READERS:
+        return passes_over(own.read(path, options, reading.reader, steps), reading, site)
+    passes = passes_over(reader(reading.reader).read(path, options), reading, site)
+    passes.source.infer, passes.processes = Roles().traits, True
+    passes.source.traits.setdefault(LABEL, CLASS)
+    passes.change(Stepping(steps, passes.source.traits))
+    return passes
+
+
+def passes_over(source: Source, reading: Reading, site: Site) -> Passes:
     if source.encoded and reading.classes is not None:
         raise ShardmillError("These labels are numbered already: set `classes` where they are.")
     source.asked_classes = reading.classes
     source.wants_input_key = bool(reading.split and not reading.split.by)
     return Passes(source, site.cache, reading.unit_size)
+
+
+def content(reading: Reading, root: Path, passes: Passes) -> str:
+    """A hash of the input that `passes` has read, and of the user's code."""
+    if not reading.own_functions:
+        return str(passes.content)
+    return digest(passes.content, Code.of(root, reading.own_functions))
+
+
+def drop_repeats(reading: Reading, passes: Passes, inputs: Sequence[str] | None = None) -> None:
+    """Do what `dedupe` asks. `inputs` names the model's input, where the traits do not."""
+    if wanted := reading.dedupe:
+        names = [wanted] if isinstance(wanted, str) else wanted
+        dedupe(passes, inputs if names is True else names)
 
 
 def require_train(reading: Reading, manifest: Manifest) -> None:

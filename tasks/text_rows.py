@@ -13,6 +13,7 @@ from shardmill.ingest.batch_steps import extended, gathered
 from shardmill.ingest.building import Site
 from shardmill.ingest.holdout import WHOLE_ROW, Holdout, key_by, with_input_key
 from shardmill.ingest.labels import Labels, note_labels, settled_labels, without_labels
+from shardmill.ingest.own.code import forget
 from shardmill.ingest.passes import Passes
 from shardmill.ingest.side_files import SideFiles
 from shardmill.ingest.source import INPUT_KEY, LABEL, Source
@@ -21,7 +22,7 @@ from shardmill.params.tokenize import Entry
 from shardmill.readers.text import resources
 from shardmill.readers.text_files import UTF8
 from shardmill.store.columns import TEXT_KEY, Traits
-from shardmill.tasks.reading import opened
+from shardmill.tasks.reading import drop_repeats, opened
 from shardmill.text import windows
 from shardmill.text.job import Job, holds_lists
 from shardmill.text.options import CHARACTERS, Fitted
@@ -33,8 +34,11 @@ def tokenized(entry: Entry, root: Path, site: Site, later: Holdout | None = None
     side_files = SideFiles(root.absolute(), path, entry.tokenizing.checksums)
     passes = opened(entry.reading, entry.options, root, site)
     source, schema = passes.source, passes.schema()
+    source.infer = None  # Tokenizing says what is served.
+    forget()  # Any steps have run on the first rows, and will again.
     if schema is None:
-        raise ShardmillError(f"{entry.reading.input} has no rows. Check `input` and `reader`.")
+        check = "`steps`" if entry.reading.steps else "`input` and `reader`"
+        raise ShardmillError(f"{entry.reading.input} has no rows. Check {check}.")
     columns = _text_columns(source, schema, entry)
     entry = _with_defaults(entry, source.attributes)
     _check(entry, columns, holds_lists(schema, columns[0]))
@@ -56,7 +60,8 @@ def tokenized(entry: Entry, root: Path, site: Site, later: Holdout | None = None
 def _text_columns(source: Source, schema: pa.Schema, entry: Entry) -> tuple[str, ...]:
     fields = [field for field in schema if field.name != LABEL]
     for field in fields:
-        if is_ragged(field.type) and is_text(field.type.value_type):
+        ids = entry.reading.reader == "table" and source.traits.get(field.name, Traits()).served
+        if is_ragged(field.type) and (ids or is_text(field.type.value_type)):
             return (field.name,)
     texts = [field.name for field in fields if is_text(field.type)]
     served = [name for name in texts if source.traits.get(name, Traits()).served]
@@ -112,6 +117,8 @@ def _arrange(
         entry.vocabulary.alphabet or tokenizing.window
     ):
         passes.change(partial(_with_text_key, columns))
+    if tokenizing.window:  # A hold-out cuts these texts.
+        drop_repeats(entry.reading, passes, columns)
     if holdout or later:
         passes.change(partial(key_by, [group] if group else columns))
     if holdout and holdout.by not in (None, WHOLE_ROW):
@@ -122,6 +129,9 @@ def _arrange(
         passes.change(replace(holdout, by=group or holdout.by).apply)
     if later and later.by != WHOLE_ROW:
         passes.change(later.apply)
+    if not tokenizing.window:
+        target = passes.source.attributes.get("target")
+        drop_repeats(entry.reading, passes, [name for name in columns if name != target])
 
 
 def _with_text_key(columns: tuple[str, ...], batches: Batches, facts: Facts) -> Batches:

@@ -24,7 +24,7 @@ from shardmill.params.tokenize import Entry
 from shardmill.readers.tokens import RECORD, Record
 from shardmill.store.manifest import ASSETS, Manifest
 from shardmill.tasks.layout import PARAMS, unit_cache
-from shardmill.tasks.reading import require_train
+from shardmill.tasks.reading import content, require_train
 from shardmill.tasks.text_rows import tokenized
 from shardmill.text.windows import TOO_SHORT
 
@@ -35,7 +35,9 @@ def run(entry: Entry, root: Path, out: Path) -> str:
     with building(out, unit_cache(root, "tokenize", out.name)) as site:
         passes, written = _written(entry, storage, root, site)
         passes.source.write_assets(site.folder / ASSETS)
-        record = Record.write(site.folder, entry.raw, str(passes.content), written.manifest)
+        record = Record.write(
+            site.folder, entry.raw, content(entry.reading, root, passes), written.manifest
+        )
         key = _key(record, storage)
         site.cache.put(key, written)
         site.cache.keep_only({*passes.used, key})
@@ -63,10 +65,10 @@ def store_tokens(wanted: materialize.Entry, root: Path, site: Site) -> Manifest:
     if reading.classes is not None:
         entry = replace(entry, reading=replace(entry.reading, classes=reading.classes))
     passes, written = _written(entry, wanted.storage, root, site, reading.split)
-    if not record.describes(str(passes.content), written.manifest):
+    if not record.describes(content(entry.reading, root, passes), written.manifest):
         raise ShardmillError(
-            f"{entry.reading.input}, or its tokenizer, has changed since {folder} was built. Build "
-            f"that again: shardmill build --force tokenize@{folder.name}"
+            f"{entry.reading.input}, its steps or its tokenizer changed since {folder} was built. "
+            f"Build that again: shardmill build --force tokenize@{folder.name}"
         )
     require_train(reading, written.manifest)
     return site.finish(passes, written)

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from shardmill.api.split import Split, concat, mix
     from shardmill.loading.loader import Loader
     from shardmill.tasks.prepare import prepare
+    from shardmill.tasks.write_dataset import write_dataset
 
 __all__ = [
     "Client",
@@ -25,6 +26,7 @@ __all__ = [
     "open_dataset",
     "open_partition",
     "prepare",
+    "write_dataset",
 ]
 
 # Imported on first use, so that the command line does not wait for torch.
@@ -39,6 +41,7 @@ _HOMES = {
     "open_dataset": "api.opening",
     "open_partition": "api.opening",
     "prepare": "tasks.prepare",
+    "write_dataset": "tasks.write_dataset",
 }
 
 

@@ -4,7 +4,7 @@ A draft numbers its classes by a guess. Most guesses hold, and then the draft is
 Otherwise it is read back and written again, which gives the bytes that a right guess would have.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
@@ -17,7 +17,7 @@ from pydantic import ByteSize, Field
 from shardmill.base.errors import ShardmillError
 from shardmill.ingest import arrow
 from shardmill.ingest.classes import Numbering, guess_numbering
-from shardmill.ingest.source import LABEL
+from shardmill.ingest.source import LABEL, TraitsOf
 from shardmill.ingest.units import Batches, cut_at
 from shardmill.store import statistics
 from shardmill.store.columns import INDEX, Column, Ragged, Traits, Values
@@ -61,14 +61,14 @@ class Drafting:
     """The action that writes a unit's shards. A split that has no rows gets an empty list."""
 
     storage: Storage
-    traits: Mapping[str, Traits]
+    traits_of: TraitsOf
     numbers_classes: bool
     expected: Sequence[Any] = field(default=())
     """The classes that the input declares. They only help the guess, so a new one keeps drafts."""
 
     @property
     def fingerprint(self) -> object:
-        return self.storage, sorted(self.traits.items()), self.numbers_classes
+        return self.storage, self.traits_of, self.numbers_classes
 
     def __call__(self, batches: Batches, folder: Path) -> dict[str, list[Draft]]:
         drafts: dict[str, list[Draft]] = {}
@@ -82,14 +82,15 @@ class Drafting:
     def _write(self, split: str, table: pa.Table, folder: Path, stem: str) -> Draft:
         values, columns, ids = {}, {}, {}
         _check_names(table.column_names)
+        traits = self.traits_of(table.schema)
         for name in table.column_names:
             array = arrow.to_arrow(table[name])
             if name == LABEL and self.numbers_classes:
                 numbering = guess_numbering(array, self.expected)
                 array, ids = numbering.encode(array), numbering.ids
-            columns[name] = arrow.describe(name, array.type, self.traits.get(name, Traits()))
+            columns[name] = arrow.describe(name, array.type, traits.get(name, Traits()))
             values[name] = arrow.from_arrow(array)
-        return _stored(split, values, columns, ids, self.storage, folder, stem)
+        return stored_draft(split, values, columns, ids, self.storage, folder, stem)
 
 
 @dataclass(frozen=True)
@@ -126,14 +127,14 @@ class Revision:
         return self.key, self.draft.shard.path, self.columns, self.ids
 
     def write(self, cache: Path, folder: Path) -> Draft:
-        read = import_module(f"shardmill.store.{self.storage.format}").read
-        path, values = cache / self.key / self.draft.shard.path, dict[str, Values]()
-        for name, column in self.columns.items():
-            key, fixed = stored_name(name), column.kind == "fixed"
-            items = self._mended(name, read(path, key if fixed else f"{key}/values"))
-            values[name] = items if fixed else Ragged(items, read(path, f"{key}/offsets"))
+        stored, values = read_draft(cache / self.key, self.draft, self.storage), dict[str, Values]()
+        for name in self.columns:
+            if isinstance(rows := stored.pop(name), Ragged):
+                values[name] = Ragged(self._mended(name, rows.values), rows.offsets)
+            else:
+                values[name] = self._mended(name, rows)
         split = self.draft.split
-        return _stored(split, values, self.columns, self.ids, self.storage, folder, "shard")
+        return stored_draft(split, values, self.columns, self.ids, self.storage, folder, "shard")
 
     def _mended(self, name: str, items: np.ndarray) -> np.ndarray:
         if name == LABEL and self.ids:
@@ -151,6 +152,19 @@ class Revision:
                 f"{widened.dtype} cannot hold both exactly. Give all rows one type."
             )
         return widened
+
+
+def read_draft(entry: Path, draft: Draft, storage: Storage) -> dict[str, Values]:
+    """The values of a draft in its entry of the unit cache."""
+    read = import_module(f"shardmill.store.{storage.format}").read
+    path, values = entry / draft.shard.path, dict[str, Values]()
+    for name, column in draft.columns.items():
+        key = stored_name(name)
+        if column.kind == "fixed":
+            values[name] = read(path, key)
+        else:
+            values[name] = Ragged(read(path, f"{key}/values"), read(path, f"{key}/offsets"))
+    return values
 
 
 def _shards(batches: Batches, size: int) -> Iterator[tuple[str, list[pa.RecordBatch]]]:
@@ -174,7 +188,7 @@ def _shards(batches: Batches, size: int) -> Iterator[tuple[str, list[pa.RecordBa
     yield from held.items()
 
 
-def _stored(
+def stored_draft(
     split: str,
     values: dict[str, Values],
     columns: dict[str, Column],

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice
@@ -28,6 +29,17 @@ Submit = Callable[[Any], "Future[Any]"]
 
 _worker = threading.local()
 """`cores` is this worker's share of the machine, and `work` what a forked one inherited."""
+_local = ContextVar("local", default=False)
+
+
+@contextmanager
+def on_this_machine() -> Iterator[None]:
+    """Within the block no cluster is used, for work on what this process holds."""
+    token = _local.set(True)
+    try:
+        yield
+    finally:
+        _local.reset(token)
 
 
 def thread_map(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
@@ -48,7 +60,7 @@ def distribute(
     `processes` is for work that holds the GIL. On a cluster an item runs again if its worker dies,
     so paths must be absolute and `work` must be safe to repeat.
     """
-    if address := os.environ.get(SCHEDULER_VARIABLE):
+    if (address := os.environ.get(SCHEDULER_VARIABLE)) and not _local.get():
         with _cluster(address, work) as (submit, workers):
             boxes = _in_order(submit, map(_Box, items), ahead * workers)
             yield from (box.content for box in boxes)

@@ -14,7 +14,7 @@ from pydantic import Field
 
 from shardmill.base.errors import ShardmillError, unknown
 from shardmill.ingest.arrow import from_arrow, is_ragged, is_text, to_arrow
-from shardmill.ingest.source import INPUT_KEY, LABEL
+from shardmill.ingest.source import INPUT_KEY, LABEL, TraitsOf
 from shardmill.ingest.units import Batches, Facts
 from shardmill.store.columns import LABEL_FILE, SOURCE_FILE, SOURCE_LINE, Ragged, Traits
 
@@ -80,13 +80,18 @@ class Holdout:
 def model_inputs(schema: pa.Schema, traits: Mapping[str, Traits]) -> list[str]:
     """The columns that batches hold by default, but for labels. Failing those, untokenized text."""
     served = [name for name in schema.names if traits.get(name, Traits()).served]
-    inputs = [n for n in served if n != LABEL and traits[n].role not in ("class", "target")]
+    inputs = [name for name in served if not _is_answer(name, traits[name])]
     return inputs or [name for name in schema.names if name == "text"]
 
 
-def key_by_model_inputs(traits: Mapping[str, Traits], batches: Batches, facts: Facts) -> Batches:
+def _is_answer(name: str, traits: Traits) -> bool:
+    by_role = traits.role in ("class", "target", "mask") or traits.group == "boxes"
+    return by_role or name == LABEL or (name, traits.role) == ("labels", "ids")
+
+
+def key_by_model_inputs(traits_of: TraitsOf, batches: Batches, facts: Facts) -> Batches:
     for split, batch in batches:
-        yield split, with_input_key(batch, model_inputs(batch.schema, traits))
+        yield split, with_input_key(batch, model_inputs(batch.schema, traits_of(batch.schema)))
 
 
 def key_by(inputs: Sequence[str], batches: Batches, facts: Facts) -> Batches:

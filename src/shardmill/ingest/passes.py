@@ -100,14 +100,14 @@ class Passes:
         return [*self.earlier, *(outcome.facts for outcome in outcomes)]
 
     def schema(self) -> pa.Schema | None:
-        """That of the first rows that the reader gives."""
+        """That of the first rows as they are now."""
         visit, waiting, seen = self._visit(_no_action), iter(self._jobs), list[_Job]()
         self._jobs = chain(seen, waiting)
         for job in waiting:
             seen.append(job)
             job = visit.keyed(job, self.used)
-            self.used.add(key := digest(job.key, "schema"))
-            if job.unit and (found := self.cache.make(key, partial(_first_schema, job.unit))):
+            self.used.add(key := digest(visit.keys(job)[-1], "schema"))
+            if job.unit and (found := self.cache.make(key, partial(_first_schema, visit, job))):
                 return found[0]
         return None
 
@@ -238,8 +238,9 @@ def _no_action(batches: Batches, folder: Path) -> None:
     """For a visit that only finds keys and rows."""
 
 
-def _first_schema(unit: Unit, folder: Path) -> list[pa.Schema]:
-    filled = (batch.schema for _, batch in unit.read(Facts(unit.before)) if len(batch))
+def _first_schema(visit: _Visit, job: _Job, folder: Path) -> list[pa.Schema]:
+    batches, _ = visit.rows(job, visit.keys(job), len(visit.changes))
+    filled = (batch.schema for _, batch in batches if len(batch))
     return list(islice(filled, 1))
 
 

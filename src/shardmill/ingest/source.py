@@ -2,11 +2,14 @@
 
 import shutil
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
+
+import pyarrow as pa
 
 from shardmill.base.errors import ShardmillError
 from shardmill.ingest.units import Batches, Facts, Unit, held_units
@@ -27,6 +30,8 @@ IMAGE = Traits(role="image", served=True)
 FEATURES = Traits(role="features", served=True)
 TARGET = Traits(role="target", served=True)
 CLASS = Traits(role="class", served=True)
+
+TraitsOf = Callable[[pa.Schema], Mapping[str, Traits]]
 
 
 @dataclass
@@ -66,6 +71,15 @@ class Source:
     been. Those that it replaces are read again, say with a wider type."""
     asked_classes: Sequence[Any] | int | None = None
     """Set by the stage: the entry's `classes`."""
+    likely_classes: Sequence[Any] = ()
+    """Classes in their likely order. They only help drafts to guess their ids."""
+    infer: Callable[[Mapping[str, Traits], pa.Schema], Mapping[str, Traits]] | None = None
+    """For rows from users' code, whose columns are not known ahead: from `traits` and the schema of
+    some rows to the traits of those. Their form may differ from unit to unit."""
+
+    def traits_of(self) -> TraitsOf:
+        """A function for workers, which follows later changes to `traits`."""
+        return partial(self.infer or _as_declared, self.traits)
 
     @property
     def declared_classes(self) -> Sequence[Any] | int | None:
@@ -90,6 +104,10 @@ class Source:
                 shutil.copytree(asset, target, copy_function=shutil.copyfile)
             else:
                 shutil.copyfile(asset, target)
+
+
+def _as_declared(traits: Mapping[str, Traits], schema: pa.Schema) -> Mapping[str, Traits]:
+    return traits
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from shardmill.ingest.drafts import Draft, Drafting, Revision, Storage
 from shardmill.ingest.executor import distribute, thread_map
 from shardmill.ingest.keys import digest
 from shardmill.ingest.labels import Labels, settled_labels
+from shardmill.ingest.own.loosening import Loosening, loose_columns
 from shardmill.ingest.passes import Passes
 from shardmill.ingest.source import INPUT_KEY, LABEL, LABEL_COLUMNS
 from shardmill.ingest.unit_cache import UnitCache, link
@@ -67,8 +68,8 @@ def write_shards(passes: Passes, storage: Storage, what: str = "Writing") -> Wri
     source = passes.source
     passes.change(_storable)
     declared = source.declared_classes
-    expected = declared if isinstance(declared, Sequence) else ()
-    drafting = Drafting(storage, dict(source.traits), source.has_raw_classes, expected)
+    expected = declared if isinstance(declared, Sequence) else source.likely_classes
+    drafting = Drafting(storage, source.traits_of(), source.has_raw_classes, expected)
     outcomes = passes.run(drafting, what)
     facts = [*passes.earlier, *(outcome.facts for outcome in outcomes)]
     labels = settled_labels(source, facts)
@@ -88,12 +89,15 @@ def write_shards(passes: Passes, storage: Storage, what: str = "Writing") -> Wri
         lost = f" Left out: {dict(+counts)}." if +counts else ""
         raise ShardmillError(f"The input has no rows. Check `input` and `reader`.{lost}")
 
+    if source.infer:
+        splits = _loosened(passes, splits, storage)
     columns = _columns(splits, labels, source.encoded)
     splits = _revised(passes, splits, columns, labels, storage)
     shards, files, origins = _named(splits, storage)
     train = [draft for _, draft in splits.get("train", ())]
+    late = {} if source.infer else source.traits
     columns = {
-        name: replace(column, **vars(source.traits[name])) if name in source.traits else column
+        name: replace(column, **vars(late[name])) if name in late else column
         for name, column in columns.items()
     }
     manifest = Manifest(
@@ -199,6 +203,22 @@ def _revised(
             numbering = labels.numbering if LABEL in own else None
             if (revision := Revision.of(key, draft, wanted, numbering, storage)).needed:
                 revisions[split, number] = revision
+    return _rewritten(passes, splits, revisions)
+
+
+def _loosened(passes: Passes, splits: Splits, storage: Storage) -> Splits:
+    loose = loose_columns(draft for drafts in splits.values() for _, draft in drafts)
+    each = {
+        (split, number): Loosening(key, draft, loose, storage)
+        for split, drafts in splits.items()
+        for number, (key, draft) in enumerate(drafts)
+    }
+    return _rewritten(passes, splits, {at: work for at, work in each.items() if work.needed})
+
+
+def _rewritten(
+    passes: Passes, splits: Splits, revisions: Mapping[tuple[str, int], Revision | Loosening]
+) -> Splits:
     if not revisions:
         return splits
     final = {split: list(drafts) for split, drafts in splits.items()}
@@ -209,7 +229,7 @@ def _revised(
     return final
 
 
-def _revise(cache: UnitCache, revision: Revision) -> tuple[str, Draft]:
+def _revise(cache: UnitCache, revision: Revision | Loosening) -> tuple[str, Draft]:
     key = digest(revision)
     return key, cache.make(key, partial(revision.write, cache.folder))
 

@@ -4,9 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from shardmill.params.materialize import Reading
-from shardmill.params.parsing import Place, choice, parse, plain
-from shardmill.readers import READERS, reader
+from shardmill.params.materialize import Reading, reader_options
+from shardmill.params.parsing import Place, parse, plain
 from shardmill.text.options import CHARACTERS, WORDS, Fitted, Pretrained, Tokenizing
 
 
@@ -22,7 +21,7 @@ class Entry:
 
 
 def parse_entry(raw: Mapping[str, Any], place: Place) -> Entry:
-    options = reader(choice(raw, "reader", READERS, place)).Options
+    options = reader_options(raw, place)
     fitted = raw.get("tokenizer") in (WORDS, CHARACTERS)
     kind, other = (Fitted, Pretrained) if fitted else (Pretrained, Fitted)
     for key in raw:

@@ -25,7 +25,7 @@ class Record:
     entry: dict[str, Any]
     """The options, as in `params.yaml`."""
     content: str
-    """A hash of the input's names and bytes."""
+    """A hash of the input's names and bytes, and of the user's code that read or changed it."""
     models: dict[str, Any]
     """The name and commit of the tokenizer, and of any encoder."""
     rows: dict[str, int]

@@ -1,0 +1,1 @@
+"""Users' own rows and code: steps, readers, and Python values as columns."""
