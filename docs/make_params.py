@@ -18,7 +18,7 @@ from shardmill.loading.settings import Settings
 from shardmill.params import download, materialize, partition
 from shardmill.partitioning.options import Common
 from shardmill.partitioning.schemes import SCHEMES, scheme_module
-from shardmill.readers import READERS, reader
+from shardmill.readers import READERS, own, reader
 from shardmill.text.options import Embed, Fitted, Pretrained, Tokenizing
 
 PAGE = Path(__file__).with_name("params.md")
@@ -36,6 +36,7 @@ with a letter and has only letters, digits, `-` and `_`.
 
 def page() -> str:
     readers = {name: reader(name).Options for name in READERS}
+    readers["your own"] = own.Options
     schemes = {name: scheme_module(name).Options for name in SCHEMES}
     vocabularies = [Pretrained, Embed, Fitted]
     parts = [
