@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import xxhash
 
 from shardmill.base.keys import row_keys
 from shardmill.loading import permutation
@@ -108,6 +109,25 @@ class Spread(Rising):
         return (rows - self._shifts[run]).clip(self._firsts[run], self._firsts[run + 1])
 
 
+class AllBut(Rising):
+    """The numbers below `size`, less some rising ones."""
+
+    def __init__(self, size: int, others: np.ndarray) -> None:
+        self._size, self._others, self._kept_below = size, others, others - np.arange(len(others))
+
+    def __repr__(self) -> str:
+        return f"AllBut({self._size}, {xxhash.xxh3_64_intdigest(self._others.data)})"
+
+    def __len__(self) -> int:
+        return self._size - len(self._others)
+
+    def __getitem__(self, places: np.ndarray) -> np.ndarray:
+        return places + self._kept_below.searchsorted(places, "right")
+
+    def searchsorted(self, rows: np.ndarray) -> np.ndarray:
+        return rows - self._others.searchsorted(rows)
+
+
 class Drawn(Rising):
     """The numbers that a random order of those below `size` has from `start` up to `stop`.
 
@@ -138,11 +158,19 @@ class Drawn(Rising):
 
 
 def drawn(seed: int, size: int, start: int, stop: int) -> np.ndarray | Rising:
-    """The numbers of `Drawn`, as an array if they are few."""
-    if stop - start > MOST_LISTED:
-        return Drawn(seed, size, start, stop)
-    numbers = np.empty(stop - start, np.int64)
-    for positions in stretches(stop, start):
-        numbers[positions - start] = permutation.permute(seed, size, positions)
+    """The numbers of `Drawn`. If they or the others are few, those are listed."""
+    if stop - start <= MOST_LISTED:
+        return _listed(seed, size, (start, stop))
+    if size - (stop - start) <= MOST_LISTED // 2:
+        return AllBut(size, _listed(seed, size, (0, start), (stop, size)))
+    return Drawn(seed, size, start, stop)
+
+
+def _listed(seed: int, size: int, *spans: tuple[int, int]) -> np.ndarray:
+    numbers, filled = np.empty(sum(stop - start for start, stop in spans), np.int64), 0
+    for start, stop in spans:
+        for positions in stretches(stop, start):
+            numbers[filled : filled + len(positions)] = permutation.permute(seed, size, positions)
+            filled += len(positions)
     numbers.sort()
     return numbers

@@ -65,6 +65,27 @@ def copy_items(
 
 
 @kernel
+def read_spans(
+    first: np.ndarray,
+    addresses: np.ndarray,
+    entries: np.ndarray,
+    shards: np.ndarray,
+    bounds: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, bool]:
+    """The offsets at and after `entries`, from each one's shard on, and whether they are spans."""
+    lows, highs = locate(first, addresses, 8, entries), locate(first, addresses, 8, entries + 1)
+    starts, stops, sound = np.empty_like(lows), np.empty_like(lows), True
+    for i in range(len(entries)):
+        copy_bytes(starts.ctypes.data + 8 * i, lows[i], 8)
+        copy_bytes(stops.ctypes.data + 8 * i, highs[i], 8)
+    for i in range(len(entries)):
+        starts[i] += bounds[shards[i]]
+        stops[i] += bounds[shards[i]]
+        sound &= 0 <= starts[i] <= stops[i] <= bounds[-1]
+    return starts, stops, sound
+
+
+@kernel
 def copy_spans(
     first: np.ndarray,
     addresses: np.ndarray,

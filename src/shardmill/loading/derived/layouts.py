@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from shardmill.base.errors import ShardmillError
+from shardmill.base.jit import kernel
 from shardmill.loading.derived.ending import IDS
 from shardmill.loading.derived.fitting import fit
 from shardmill.loading.rows import MOST_MARKS, STRETCH, stretches
@@ -75,11 +76,8 @@ class EndToEnd(Layout):
         self.blocks = -(-int(self._marks[-1]) // length)
 
     def contents(self, blocks: np.ndarray) -> Contents:
-        tokens = blocks * self._length
-        marks = self._marks[1:].searchsorted(tokens, "right")
-        stops = self._marks.searchsorted(tokens + self._length) * self._stride
-        places, edges = _runs(marks * self._stride, np.minimum(stops, self._count))
-        return Contents(places, edges, tokens - self._marks[marks])
+        starts, stops, skips = _around(self._marks, self._stride, self._count, self._length, blocks)
+        return Contents(*_runs(starts, stops), skips)
 
     def neighbourhoods(self, blocks: int) -> np.ndarray:
         return np.arange(0, self.blocks, blocks)
@@ -123,11 +121,37 @@ def _pools(documents: Documents, tokens: int) -> Iterator[tuple[int, np.ndarray]
         yield first, lengths
 
 
+@kernel
+def _around(
+    marks: np.ndarray, stride: int, documents: int, length: int, blocks: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The marked documents on both sides of each block, and the tokens from the first up to it."""
+    tokens, lows, size = blocks * length, np.zeros_like(blocks), len(marks) - 1
+    while size > 1:  # The binary searches go in step, so that they wait for memory together.
+        half = size >> 1
+        for i in range(len(blocks)):
+            lows[i] += half * (marks[lows[i] + half] <= tokens[i])
+        size -= half
+    stops, skips = np.empty_like(blocks), np.empty_like(blocks)
+    for i in range(len(blocks)):
+        high = lows[i] + 1
+        while high < len(marks) - 1 and marks[high] < tokens[i] + length:
+            high += 1
+        stops[i], skips[i] = min(high * stride, documents), tokens[i] - marks[lows[i]]
+    return lows * stride, stops, skips
+
+
+@kernel
 def _runs(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The numbers of some ranges end to end, and where each range starts among them."""
-    counts, edges = stops - starts, np.zeros(len(starts) + 1, np.int64)
-    counts.cumsum(out=edges[1:])
-    return np.arange(edges[-1]) + (starts - edges[:-1]).repeat(counts), edges
+    edges = np.zeros(len(starts) + 1, np.int64)
+    for run in range(len(starts)):
+        edges[run + 1] = edges[run] + stops[run] - starts[run]
+    numbers = np.empty(edges[-1], np.int64)
+    for run in range(len(starts)):
+        for step in range(stops[run] - starts[run]):
+            numbers[edges[run] + step] = starts[run] + step
+    return numbers, edges
 
 
 def _too_long(documents: Documents, place: int, length: int) -> ShardmillError:

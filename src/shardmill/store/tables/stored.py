@@ -82,10 +82,9 @@ class StoredTable(Table):
         shard = self._shard_first[1:-1].searchsorted(rows, "right")
         offsets, bounds = self._array("offsets", name), self._array("values", name).piece_first
         entries = rows + shard  # A shard has one more offset than rows.
-        base = bounds[shard]
-        starts = _items(offsets, entries, pages) + base
-        stops = _items(offsets, entries + 1, pages) + base
-        if len(rows) and (starts.min() < 0 or stops.max() > bounds[-1] or (starts > stops).any()):
+        addresses = pages.addresses(offsets, entries, entries + 2)
+        starts, stops, sound = gather.read_spans(offsets.first, addresses, entries, shard, bounds)
+        if not sound:
             raise ShardmillError(f"{self.files.folder}: column {name!r} has bad offsets. {REMEDY}")
         return starts, stops
 
