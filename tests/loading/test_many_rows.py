@@ -38,6 +38,7 @@ def test_rows_on_demand_answer_as_their_array_does(size, data):
     assert len(spread) == stop and (np.diff(spread, prepend=-1, append=size) > 0).all()
     for numbers, array in [
         (drawn, listed),
+        (rows.AllBut(size, np.setdiff1d(np.arange(size), listed)), listed),
         (rows.Stride(range(start, stop, step)), np.arange(start, stop, step)),
         (rows.Nested(drawn, rows.Stride(range(0, len(drawn), step))), listed[::step]),
         (rows.Spread(size, stop), spread),
@@ -49,7 +50,12 @@ def test_rows_on_demand_answer_as_their_array_does(size, data):
 
 def test_choices_orders_and_states_are_those_of_listed_rows(train, on_demand):
     def outcomes():
-        for split in train[7:590:2], train.subsample(0.4)[9:], *train[3:].random_split([0.8, 0.2]):
+        for split in (
+            train[7:590:2],
+            train.subsample(0.4)[9:],
+            train.random_split([1, 598, 1])[1],
+            *train[3:].random_split([0.8, 0.2]),
+        ):
             loader = split.loader(8, True, seed=0, columns=["index"], stream_above=0, window=20_000)
             order = torch.cat([batch["index"] for batch in loader]).tolist()
             yield split.indices.tolist(), order, loader.state_dict(), split[4]["label"].item()

@@ -2,6 +2,7 @@
 
 import json
 import runpy
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -74,3 +75,16 @@ def test_the_stock_trainer_keeps_packed_rows_apart(documents, tmp_path):
     blocks = shardmill.mix([split.packed(64, cut=False)])
     loss = transformers.Trainer(model, settings).evaluate(blocks)["eval_loss"]
     assert loss == pytest.approx(expected, rel=1e-5)
+
+
+def test_the_manual_packs_and_mixes(documents, texts, tmp_path, monkeypatch):
+    (shards := tmp_path / "data/shards").mkdir(parents=True)
+    for name in "web", "code", "talks":
+        (shards / name).symlink_to(documents(texts).table.files.folder)
+    monkeypatch.chdir(tmp_path)
+    names = {"model": lambda input_ids, labels, position_ids, use_cache: SimpleNamespace(loss=0)}
+    for block in support.doc_blocks("docs/language-models.md", "python"):
+        if ".packed(" in block:
+            exec(block, names)
+    assert names["batch"]["input_ids"].shape == (8, 1024) and len(names["both"]) == 100_000
+    assert names["talks"][0]["labels"].shape == (2048,)
