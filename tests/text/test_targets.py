@@ -52,3 +52,38 @@ def test_a_target_is_marked_with_its_own_language(table, build, rows):
 def test_a_fitted_vocabulary_has_the_words_of_targets(table, build):
     data = build(table(en=["the cat"], de=["die Katze"]), "table", text="en", target="de")
     assert data.tokenizer.decode(data["train"][0]["labels"]) == "die Katze"
+
+
+def test_given_ids_get_no_special_token(table, put, build, rows, small_bert):
+    given = [[7, 8, 9], [], [2, 40, 3]]
+    assert rows(build(table(ids=given), "table", small_bert, text="ids")["train"]) == given
+    folder = put({"t.csv": "n,ids\n" + "".join(f'1,"{row}"\n' for row in given)})
+    assert rows(build(folder, "table", small_bert, text="ids", files="t.csv")["train"]) == given
+
+
+@pytest.mark.parametrize(
+    ("labels", "expected"),
+    [
+        ([[-100, 8, 9], [7, -100, -100]], [[-100, 8, 9], [7, -100, -100]]),
+        ([[5], [5, 6, 7, 8]], [[5, -100, -100, -100], [5, 6, 7, 8]]),
+        ([[5, 6, 7], [5, 6, 7]], [[5, 6, 7], [5, 6, 7]]),
+    ],
+)
+def test_given_padding_is_taken_off_and_labels_stay(
+    labels, expected, table, build, rows, small_bert
+):
+    given = {"input_ids": [[7, 8, 9], [7, 0, 0]], "attention_mask": [[1, 1, 1], [1, 0, 0]]}
+    data = build(table(**given, labels=labels), "table", small_bert, text="input_ids")
+    assert rows(data["train"]) == [[7, 8, 9], [7]]
+    (batch,) = data["train"].loader(2)
+    assert {name: values.tolist() for name, values in batch.items()} == given | {"labels": expected}
+
+
+def test_refusals(table, refusal, small_bert):
+    def refused(second, tokenizer=small_bert, **options):
+        return refusal(table(ids=[[1, 2], second]), "table", tokenizer, text="ids", **options)
+
+    assert "rows.jsonl, line 2 has 999 in 'ids'" in refused([999])
+    assert "line 2 has no list of whole numbers" in refused([1.5])
+    assert "the Hugging Face tokenizer that made" in refused([3], "words")
+    assert "needs a `target`" in refused([3], max_target_length=4)

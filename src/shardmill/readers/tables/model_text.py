@@ -4,6 +4,7 @@ A chat becomes the JSON text of its messages, spelt as transformers' templates w
 """
 
 import json
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -121,7 +122,8 @@ def ids(cells: Cells, column: Column) -> pa.Array:
     if typed and not array.null_count and not array.flatten().null_count:
         return array.cast(pa.list_(pa.int64()))
     array = array if is_text(array.type) else as_text(array)
-    whole = r"\[\s*(?:-?\d{1,18}(?:[\s,]+-?\d{1,18})*)?\s*\]"
+    number = r"-?\d{1,18}(?:\.0)?"  # One real number in a block makes all the others real.
+    whole = rf"\[\s*(?:{number}(?:[\s,]+{number})*)?\s*\]"
     cells.refuse(~matches(array.fill_null(""), whole), fault)
-    rows = [text.strip("[]").replace(",", " ").split() for text in array.to_pylist()]
+    rows = [re.findall(r"(-?\d+)(?:\.0)?", text) for text in array.to_pylist()]
     return pa.array([np.array(row, np.int64) for row in rows], pa.list_(pa.int64()))

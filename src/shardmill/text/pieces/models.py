@@ -4,13 +4,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shardmill.base.jit import inline, part
+from shardmill.base.jit import part
 from shardmill.text.pieces import lookup
 from shardmill.text.pieces.lookup import MISSING, child, get
 
 BPE, WORD_PIECE, UNIGRAM, WORD_LEVEL = range(4)
 _UNKNOWN_PENALTY = 10.0
 """How far Unigram scores an unknown character below its rarest token."""
+_SHORT = 48
+"""Up to this many bytes, a look at every pair is faster than a heap."""
 _LOW = 0xFFFFFFFF
 _NOTHING = np.zeros(0, np.int64)
 
@@ -182,16 +184,20 @@ def _merged(letters: np.ndarray, merges: np.ndarray, piece: np.ndarray, ids: Any
     size = len(piece)
     # A token is kept at its first byte, with its neighbours and its merge with the next.
     token, before, after, merge = room, room[size:], room[2 * size :], room[3 * size :]
-    heap, waiting = room[4 * size :], 0
+    heap, waiting, long = room[4 * size :], 0, size > _SHORT
     for at in range(size):
         token[at], before[at], after[at] = letters[piece[at]], at - 1, at + 1
-        merge[at] = MISSING
-        if at:
-            merge[at - 1] = found = get(merges, token[at - 1] << 32 | token[at])
-            waiting = _push(heap, waiting, found, at - 1)
-    while waiting:
-        first, waiting = heap[0], waiting - 1
-        _sink(heap, waiting)
+    merge[size - 1] = MISSING
+    for at in range(size - 1):
+        merge[at] = get(merges, token[at] << 32 | token[at + 1])
+        waiting = _push(heap, waiting, merge[at] if long else MISSING, at)
+    while True:
+        first = heap[0] if waiting else _lowest(merge, size)
+        if first < 0:
+            break
+        if waiting:
+            waiting -= 1
+            _sink(heap, waiting)
         at = first & _LOW
         if merge[at] >> 32 != first >> 32:
             continue  # One of the two has been merged with another since.
@@ -200,18 +206,28 @@ def _merged(letters: np.ndarray, merges: np.ndarray, piece: np.ndarray, ids: Any
         merge[at] = merge[gone] = MISSING
         if after[at] < size:
             before[after[at]] = at
-        for left in (before[at], at):
-            if left >= 0 and after[left] < size:
-                found = get(merges, token[left] << 32 | token[after[left]])
-                merge[left] = found
-                waiting = _push(heap, waiting, found, left)
+            merge[at] = get(merges, token[at] << 32 | token[after[at]])
+            waiting = _push(heap, waiting, merge[at] if long else MISSING, at)
+        left = before[at]
+        if left >= 0:
+            merge[left] = get(merges, token[left] << 32 | token[at])
+            waiting = _push(heap, waiting, merge[left] if long else MISSING, left)
     at = count = 0
     while at < size:
         ids[count], count, at = token[at], count + 1, after[at]
     return count
 
 
-@inline
+@part
+def _lowest(merge: np.ndarray, size: int) -> Any:
+    """What would be at the top of the heap. `MISSING`, taken as unsigned, comes last."""
+    lowest = np.uint64(MISSING)
+    for at in range(size):
+        lowest = min(lowest, np.uint64(merge[at] & ~_LOW | at))
+    return np.int64(lowest)
+
+
+@part
 def _push(heap: np.ndarray, size: int, merge: int, at: int) -> int:
     if merge != MISSING:
         item, place = merge & ~_LOW | at, size
@@ -221,7 +237,7 @@ def _push(heap: np.ndarray, size: int, merge: int, at: int) -> int:
     return size + (merge != MISSING)
 
 
-@inline
+@part
 def _sink(heap: np.ndarray, size: int) -> None:
     """Fill the top of a heap with the item that lies just past its end."""
     item, place, below = heap[size], 0, 1
