@@ -8,7 +8,8 @@ FFCV gets the best of its worker counts, of torch's thread counts and of two way
 `RandomTranslate` is the padded crop. torchvision holds its images in memory, and gets the best of
 v1 on PIL images and v2 on tensors, with no workers and with one for each core. It is timed on a
 part of the rows, since its rate does not depend on their number. The lines for single transforms
-have no flip or crop besides, and are for HDF5.
+have no flip or crop besides, and are for HDF5. An own step is a Pillow filter, which takes the slow
+path; both sides then run the same v1 pipeline.
 """
 
 import shutil
@@ -18,13 +19,14 @@ from typing import Any
 
 import numpy as np
 import torch
+from PIL import ImageFilter
 from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 import shardmill
 from benchmarks import harness
 from benchmarks.peers import torchvision_loader
-from benchmarks.peers.epochs import MEAN, STD, rate
+from benchmarks.peers.epochs import MEAN, STD, rate, worker_counts
 from shardmill.params import parse_entry
 from shardmill.params.parsing import Place
 from shardmill.tasks import materialize
@@ -64,6 +66,7 @@ def run(scratch: Path) -> None:
     del images.splits["zarr"]
     for name, steps in SINGLE.items():
         images.against_torchvision(f"3×32×32, {name}, normalise", steps, 2)
+    images.against_workers("3×32×32, crop, flip, an own step", crop(32))
 
     images = _Images(scratch, 2_048, 224, 3)
     images.against_ffcv("3×224×224, crop, flip, normalise", 64, crop(224), "crop", 4)
@@ -71,6 +74,13 @@ def run(scratch: Path) -> None:
     images.against_ffcv(
         work, 64, lambda t: [t.RandomResizedCrop(224), t.RandomHorizontalFlip()], "resized crop", 2
     )
+    del images.splits["zarr"]
+    work = "3×224×224, RandomResizedCrop, an own step"
+    images.against_workers(work, lambda t: [t.RandomResizedCrop(224)])
+
+
+def _own_step(picture: Any) -> Any:
+    return picture.filter(ImageFilter.SMOOTH)
 
 
 class _Images:
@@ -109,6 +119,15 @@ class _Images:
         pipelines = {"PIL images": self._pipeline(v1, steps), "tensors": self._pipeline(v2, steps)}
         theirs = torchvision_loader.rates(self.pixels[:2048], 256, pipelines)
         self._report(work, 256, steps, "torchvision", theirs, target)
+
+    def against_workers(self, work: str, steps: Steps) -> None:
+        transform = self._pipeline(v1, lambda t: [*steps(t), _own_step])
+        theirs = torchvision_loader.rates(self.pixels[:2048], 128, {"PIL images": transform})
+        best, workers = max(theirs, key=theirs.get), worker_counts()[-1]
+        rows = self.splits["hdf5"].subset(range(min(len(self.pixels), 16_384)))
+        loader = rows.loader(128, True, transform=transform, num_workers=workers, as_tuple=True)
+        line = f"{work}, normalise, batch 128, num_workers={workers}"
+        harness.ratio(line, rate(loader), f"torchvision ({best})", theirs[best], 1)
 
     def _pipeline(self, version: Any, steps: Steps) -> Any:
         early = [step for step in steps(version) if not isinstance(step, version.RandomErasing)]

@@ -164,6 +164,13 @@ def test_global_generators_are_seeded_for_each_row_and_then_restored():
     assert torch.equal(run(draw, IMAGES[5:], keys[5:]), drawn[5:])
 
 
+def test_v1_steps_before_to_tensor_work_on_pictures_as_they_do_in_torchvision():
+    steps = [v1.RandomRotation((30, 30), expand=True), lambda picture: picture.rotate(5)]
+    transform = v1.Compose([*steps, v1.Resize(5), v1.ToTensor()])
+    expected = torch.stack([transform(v1.ToPILImage()(image)) for image in TENSORS])
+    assert torch.equal(run(transform, IMAGES), expected)
+
+
 @pytest.mark.parametrize(
     "step", [v2.AugMix(), v1.RandomOrder([v1.Pad(1), v1.CenterCrop(6), v1.RandomInvert()])]
 )

@@ -52,6 +52,12 @@ def test_the_batches_are_those_without_workers_and_a_state_resumes_them(train):
     assert torch.equal(torch.get_rng_state(), state)
 
 
+def test_large_batches_come_through_whole(train):
+    transform = v2.Compose([v2.Resize(300), lambda image: image.flip(0)])
+    alone, apart = (train.loader(5, transform=transform, num_workers=n) for n in (0, 2))
+    torch.testing.assert_close(list(apart), list(alone), rtol=0, atol=0)
+
+
 def test_the_steps_run_in_that_many_other_processes(train):
     seen = {int(batch["image"][0]) for batch in loader(train, 2, lambda image: os.getpid())}
     assert len(seen) == 2 and os.getpid() not in seen

@@ -12,9 +12,16 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from shardmill.base.errors import ShardmillError
 from shardmill.base.generators import TURN
-from shardmill.images.transforms.naming import describe, torchvision_name
+from shardmill.images.transforms.naming import describe, is_of_v2, torchvision_name
 from shardmill.images.transforms.slow.samples import Sample, Targets, apply_to_sample, takes_target
-from shardmill.images.transforms.slow.stacking import is_picture, pixels, plain, stacked
+from shardmill.images.transforms.slow.stacking import (
+    as_picture,
+    is_picture,
+    is_rgb,
+    pixels,
+    plain,
+    stacked,
+)
 
 _TAKE_PICTURES = {"ToTensor", "PILToTensor"}
 _HOLD_OTHERS = {"Lambda", "RandomApply", "RandomChoice", "RandomOrder"}
@@ -27,8 +34,9 @@ Images = torch.Tensor | list[torch.Tensor]
 class Rowwise:
     """Called with a batch and its rows' keys, gives the stacked results of the steps.
 
-    A step gets a tensor, unless it is the user's own code and stands before a `ToTensor`: such code
-    was written for PIL images. A step that fails on its kind of image is tried on the other.
+    A step gets a tensor, unless it is the user's own code or of v1 and stands before a `ToTensor`:
+    that was written for PIL images, and v1 is several times faster on them. A step that fails on
+    its kind of image is tried on the other.
     """
 
     def __init__(self, steps: Sequence[Callable[[Any], Any]]) -> None:
@@ -37,9 +45,7 @@ class Rowwise:
         foreign = [name is None or name in _HOLD_OTHERS for name in names]
         self._foreign = any(foreign)
         self._pictures = [
-            foreign[at]
-            and (names[at] == "Lambda" or not isinstance(step, torch.nn.Module))
-            and not _TAKE_PICTURES.isdisjoint(names[at:])
+            _likes_pictures(step) and not _TAKE_PICTURES.isdisjoint(names[at:])
             for at, step in enumerate(steps)
         ]
         self._unprobed = {at for at in range(len(steps)) if foreign[at] and not self._pictures[at]}
@@ -90,7 +96,8 @@ class Rowwise:
     def _row(self, row: Any, key: int, targets: Targets) -> Any:
         errors: dict[int, Exception] = {}
         while True:  # A second try starts again from the seed, so that it has the same draws.
-            value = _copied(row)  # A step may change its image, and be tried again.
+            # A step may change its image, and be tried again. A picture is a copy anyway.
+            value = row if self._pictures[0] and is_rgb(row) else _copied(row)
             torch.default_generator.manual_seed(key)
             if self._seeds_all:
                 np.random.seed(key >> 32)
@@ -109,8 +116,9 @@ class Rowwise:
                 else:
                     return value
             except Exception as error:
-                self._pictures[at] = not self._pictures[at]
-                if at in errors or not self._foreign:
+                tried_picture = self._pictures[at]
+                self._pictures[at] = not tried_picture
+                if at in errors or not (self._foreign or tried_picture):
                     first = errors.get(at, error)
                     raise _failure(self._steps[at], _image(value), first, error) from first
                 errors[at] = error
@@ -132,6 +140,8 @@ class Rowwise:
 
     def _apply(self, at: int, value: Any) -> Any:
         step = self._steps[at]
+        if self._pictures[at] and is_picture(value):
+            return self._handed_on(at, step(value))
         if not isinstance(value, torch.Tensor):
             crops = self._pictures[at] and isinstance(value, tuple | list)
             return step(_as_pictures(value) if crops else value)
@@ -140,8 +150,21 @@ class Rowwise:
             return value.to(torch.float32).div_(255) if scales else value
         if not (self._pictures[at] and value.dtype == torch.uint8):
             return step(value)
-        result = step(_as_pictures(value))
-        return pixels(result) if is_picture(result) and result.mode in ("L", "RGB") else result
+        return self._handed_on(at, step(_as_pictures(value)))
+
+    def _handed_on(self, at: int, result: Any) -> Any:
+        """A picture becomes a tensor again unless the next step wants a picture too."""
+        plain_picture = is_picture(result) and result.mode in ("L", "RGB")
+        return (
+            pixels(result) if plain_picture and not any(self._pictures[at + 1 : at + 2]) else result
+        )
+
+
+def _likes_pictures(step: Any) -> bool:
+    name = torchvision_name(step)
+    if name is None or name == "Lambda":
+        return name == "Lambda" or not isinstance(step, torch.nn.Module)
+    return not is_of_v2(step) and name not in (*_TAKE_PICTURES, *_PIXELWISE, "ToPILImage")
 
 
 def _copied(row: Any) -> Any:
@@ -155,12 +178,9 @@ def _image(value: Any) -> Any:
 
 
 def _as_pictures(value: Any) -> Any:
-    from torchvision.transforms.functional import to_pil_image
-
-    def picture(image: torch.Tensor) -> Any:
-        return to_pil_image(image) if image.dtype == torch.uint8 else image
-
-    return tree_map_only(torch.Tensor, picture, value)
+    if isinstance(value, torch.Tensor):
+        return as_picture(value)
+    return tree_map_only(torch.Tensor, as_picture, value)
 
 
 def _scales_only_pictures(step: Any, value: Any) -> bool:

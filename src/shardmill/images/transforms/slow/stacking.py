@@ -11,6 +11,24 @@ def is_picture(value: object) -> bool:
     return hasattr(value, "getbands")  # Asking PIL would import it.
 
 
+def is_rgb(value: object) -> bool:
+    if not isinstance(value, torch.Tensor):
+        return False
+    return value.dtype == torch.uint8 and value.shape[:-2] == (3,)
+
+
+def as_picture(image: torch.Tensor) -> Any:
+    """A uint8 image as a PIL image, and any other as it is."""
+    from PIL import Image
+
+    if is_rgb(image):  # Pillow interleaves a line's channels several times faster than NumPy.
+        lines = np.ascontiguousarray(image.numpy().transpose(1, 0, 2)).data
+        return Image.frombytes("RGB", (image.shape[2], image.shape[1]), lines, "raw", "RGB;L")
+    from torchvision.transforms.functional import to_pil_image
+
+    return to_pil_image(image) if image.dtype == torch.uint8 else image
+
+
 def pixels(picture: Any) -> torch.Tensor:
     return torch.from_numpy(np.atleast_3d(np.array(picture))).permute(2, 0, 1)
 
