@@ -63,7 +63,8 @@ def timm_erasing(transform: Any, image: Form) -> Entries:
         raise Unsupported
     area = image.height * image.width
     areas = area * transform.min_area, area * transform.max_area
-    erasing = Erasing(*image[:3], filling, *areas, *transform.log_aspect_ratio, *patches)
+    narrowest, widest = transform.log_aspect_ratio
+    erasing = Erasing(*image[:3], filling, *areas, narrowest, widest, *patches)
     values = _quantiles() if filling else fill(0, image)
     return [Gate(0, transform.probability), Operation(_erase, erasing, image, image, values)]
 

@@ -59,7 +59,8 @@ class Lead:
             cuts[:, 4:6] = self.size
         elif self.resize is not None:
             for cut in cuts:
-                cut[4:6] = resizing.output_size(self.resize, Form(1, *cut[2:4].tolist(), True))
+                height, width = cut[2:4].tolist()
+                cut[4:6] = resizing.output_size(self.resize, Form(1, height, width, uint8=True))
             cuts[:, 4:6] = np.maximum(cuts[:, 4:6], 1)
         if self.resize is not None:
             names = resizing.filter_names(self.resize)
@@ -85,7 +86,8 @@ class Lead:
 
 def find_lead(transform: Any) -> Lead | None:
     """None if the pipeline does not begin by giving images of all sizes one size."""
-    steps = [(at, s) for at, s in enumerate(flattened(transform), 1) if not changes_no_pixel(s)]
+    numbered = enumerate(flattened(transform), 1)
+    steps: list[Any] = [(at, step) for at, step in numbered if not changes_no_pixel(step)]
     (at, first), (following, second) = [*steps, (0, None), (0, None)][:2]
     name = known_name(first)
     if _is_crop(first):
@@ -124,9 +126,10 @@ def _draw_boxes(limits: np.ndarray, keys: np.ndarray, cuts: np.ndarray) -> None:
         height, width = cuts[row, 2], cuts[row, 3]
         middle_height = max(min(height, np.int64(np.rint(width / narrowest))), 1)
         middle_width = max(min(width, np.int64(np.rint(height * widest))), 1)
-        image = 1, height, width, 0, 0, 1, 0, 0, 0, 0, middle_height, middle_width, resizing.TRIES
+        middle: Any = middle_height, middle_width, resizing.TRIES
+        image: Any = 1, height, width, 0, 0, 1, 0, 0, 0, 0
         draws = height * width * least, height * width * most, math.log(narrowest), math.log(widest)
-        settings = resizing.Resizing(*(image + draws))
+        settings = resizing.Resizing(*(image + middle + draws))
         box = resizing.draw_box(settings, derive(keys[row], 1))
         for at in range(4):
             cuts[row, at] = box[at]

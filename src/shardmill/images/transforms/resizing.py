@@ -99,7 +99,7 @@ def filter_names(transform: Any) -> list[str]:
     """The filters that a row draws from. Only timm has more than one."""
     given = transform.interpolation
     modes = given if isinstance(given, list | tuple) else [given]
-    names = [getattr(mode, "value", mode) for mode in modes]
+    names = [str(getattr(mode, "value", mode)) for mode in modes]
     return ["nearest-exact" if n == "nearest" and is_timm(transform) else n for n in names]
 
 

@@ -83,7 +83,7 @@ def from_table(transform: Any, image: Form, center: Any, table: np.ndarray, draw
     return step._replace(settings=warp, values=[*step.values, *table.ravel()], mask_fill=of_masks)
 
 
-def _step(transform: Any, image: Form, center: Any, *ranges: float) -> Operation:
+def _step(transform: Any, image: Form, center: Any, *ranges: Any) -> Operation:
     kernel = {"nearest": warp_nearest, "bilinear": _bilinear}.get(interpolation(transform))
     area = (image.height + 4) * (image.width + 4)
     too_large = area >= LARGEST or max(image[1:3]) >= 1 << 24  # For int32 and for float32.

@@ -70,7 +70,7 @@ class Following:
 
     def masks(self, name: str, masks: Masks, sizes: np.ndarray, keys: np.ndarray) -> Masks:
         if name in self.targets.channels_last:
-            return np.moveaxis(self._moved(np.moveaxis(masks, -1, 1), keys), 1, -1)
+            return np.moveaxis(self._moved(np.moveaxis(np.asarray(masks), -1, 1), keys), 1, -1)
         for mask, (height, width) in zip(masks, sizes.tolist(), strict=True):
             if mask.shape[-2:] != (height, width):
                 raise ShardmillError(

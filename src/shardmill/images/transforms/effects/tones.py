@@ -118,7 +118,7 @@ def _luma(image: Pointer, at: int, area: int) -> np.int32:
 def _mean(image: Pointer, channels: int, area: int, pillow: int) -> np.float32:
     if not pillow:
         return mean_gray(image, channels, area, np.int64(1))
-    total = 0
+    total = np.int64(0)
     for at in range(area):
         total += _luma(image, at, area) if channels == 3 else np.int32(image[at])
     return np.float32(int(total / area + 0.5))
