@@ -17,6 +17,7 @@ stages:
       cmd: exec sh .dvc/shardmill stage tokenize
       deps:
         - ${item.input}
+        - steps
       params:
         - tokenize.${key}
         - shardmill.yaml: [tokenize]
@@ -28,6 +29,7 @@ stages:
       cmd: exec sh .dvc/shardmill stage materialize
       deps:
         - ${item.input}
+        - steps
       params:
         - materialize.${key}
         - shardmill.yaml: [materialize]

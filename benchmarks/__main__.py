@@ -21,6 +21,7 @@ SUITES = {
     "packing": "Packed tokens",
     "sequences": "Sequences and tables",
     "pipeline": "Stages, Prefect, DVC and Dask",
+    "growth": "Growing data and more workers",
     "corners": "Corners of the loader",
 }
 

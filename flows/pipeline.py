@@ -1,41 +1,44 @@
 """The flow: one Prefect task for each DVC stage, in the order of DVC's graph."""
 
 import logging
-import sys
-import threading
+import math
 import time
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import httpx
 from prefect import flow, get_run_logger, task
+from prefect.artifacts import create_progress_artifact, update_progress_artifact
 from prefect.cache_policies import NO_CACHE
 from prefect.states import Completed, Failed, State
 from prefect.utilities.annotations import quote
 
 from shardmill.base.credentials import public
 from shardmill.base.errors import ShardmillError
-from shardmill.base.threads import cores
+from shardmill.flows import no_analytics
 from shardmill.flows.artifacts import attach
-from shardmill.workspace import recovery
+from shardmill.ingest.progress import LOG_SECONDS, share_of
 from shardmill.workspace.plan import Job, exclusive, make_plan
-from shardmill.workspace.processes import Group, uninterrupted
 from shardmill.workspace.publish import check_publishable
 from shardmill.workspace.publish import publish as publish_version
-from shardmill.workspace.repro import Runner
+from shardmill.workspace.running import Build
 
-_MOST_AT_ONCE = 8
+no_analytics()
+
+_BAR_SECONDS = 2.0
+_begun: dict[Path, Build] = {}
 
 
-@dataclass
-class _Run:
-    """What the tasks of one run share."""
-
-    runner: Runner
-    slots: threading.Semaphore
-    built: set[str] = field(default_factory=set)
-    unchanged: set[str] = field(default_factory=set)
+@contextmanager
+def adopting(build: Build) -> Iterator[None]:
+    """Within the block, the flow takes over a build that was begun while Prefect started."""
+    _begun[build.root] = build
+    try:
+        yield
+    finally:
+        del _begun[build.root]
 
 
 @flow(name="shardmill", persist_result=False)
@@ -51,74 +54,79 @@ def pipeline(
     """Build what is stale in a shardmill workspace, and publish it if asked."""
     root = Path(workspace).absolute()
     try:
-        with exclusive(root) as lock:
-            if publish:
-                check_publishable(root, tag)
-            told = _build(root, lock, make_plan(root, names or (), force), scheduler)
+        with ExitStack() as stack:
+            if not (build := _begun.get(root)):
+                lock = stack.enter_context(exclusive(root))
+                if publish:
+                    check_publishable(root, tag)
+                jobs = make_plan(root, names or (), force)
+                build = stack.enter_context(Build(root, lock, jobs, scheduler))
+            told = _follow(build)
             if publish:
                 told += f" {publish_version(root, tag, track_inputs)}"
     except (ShardmillError, OSError) as error:
         return _failed(str(error))
-    _say(told)
+    print(told, flush=True)
     return Completed(message=told)
 
 
-def _build(root: Path, lock: int, jobs: list[Job], scheduler: str | None) -> str:
-    recovery.begin(root)
-    group = Group("KILL", lock)
-    slots = threading.Semaphore(min(max(2, cores()), _MOST_AT_ONCE))
-    run = _Run(Runner(root, group, scheduler), slots)
-    due = {job.address for job in jobs if job.due}
-    errors: dict[str, str] = {}
+def _follow(build: Build) -> str:
     try:
         futures: dict[str, Any] = {}
-        for job in jobs:
+        for job in build.jobs:
             named: Any = stage.with_options(task_run_name=_literal(job))
             futures[job.address] = named.submit(
-                quote(job), quote(run), wait_for=[futures[need] for need in job.needs]
+                quote(job), quote(build), wait_for=[futures[need] for need in job.needs]
             )
-        for address, future in futures.items():
+        for future in futures.values():
             future.wait()
-            if future.state.is_failed() or future.state.is_crashed():
-                errors[address] = future.state.message
+        build.wait()  # A task that lost its server has ended before its stage.
     finally:
-        with uninterrupted():  # After Ctrl-C, a schedule's runner sends SIGTERM as well.
-            group.close()
-            unfinished = due - run.built - run.unchanged
-            undone = recovery.finish(root, unfinished)
-    if unfinished:
-        lines = [f"{address} failed: {error}" for address, error in sorted(errors.items())]
-        if skipped := sorted(unfinished - errors.keys()):
-            lines.append(f"Not run: {', '.join(skipped)}.")
-        if undone:
-            lines.append(f"Put back, to fit their last good partitions: {', '.join(undone)}.")
-        raise ShardmillError("\n".join(lines))
-    return f"Built {len(run.built)} of {len(jobs)} stages." if run.built else "Nothing to do."
+        build.stop()
+    return build.summary()
 
 
 # dvc.lock alone decides what is stale, and a download retries by itself: it alone knows a
 # passing fault from bad input.
 @task(cache_policy=NO_CACHE, persist_result=False, retries=0)
-def stage(job: Job, run: _Run) -> State[Any]:
+def stage(job: Job, build: Build) -> State[Any]:
     """Bring one DVC stage up to date."""
+    bar = _relay(build.lines(job))
     try:
-        said = None
-        if job.due:
-            with run.slots:
-                start = time.monotonic()
-                said = run.runner.run(job, get_run_logger().info)
+        said = build.result(job)
     except (ShardmillError, OSError) as error:
         return _failed(str(error))
     if said is None:
-        run.unchanged.add(job.address)
         return Completed(name="Unchanged")
-    run.built.add(job.address)
-    _say(f"{job.address} ({time.monotonic() - start:.1f} s): {said}")
     try:
-        attach(run.runner.root, job.address)
-    except httpx.HTTPError as error:  # No reason to hold up the stages that need this one.
+        if bar:
+            update_progress_artifact(bar, 100, said[-1000:])
+        attach(build.root, job.address)
+    except httpx.HTTPError as error:  # No reason to fail a stage that is built.
         get_run_logger().warning(f"Prefect's server took no artifact: {error}")
     return Completed(message=said[-1000:])
+
+
+def _relay(lines: Iterator[str]) -> Any:
+    """Log what a stage prints, and show its progress as a bar, whose id is the result."""
+    bar: Any = None
+    drawn = logged = -math.inf
+    for line in lines:
+        share, now = share_of(line), time.monotonic()
+        if share is None:
+            get_run_logger().info(line)
+            continue
+        if now - logged >= LOG_SECONDS:
+            logged = now
+            get_run_logger().info(line)
+        if now - drawn >= _BAR_SECONDS and not math.isnan(share):
+            drawn = now
+            with suppress(httpx.HTTPError):
+                if bar:
+                    update_progress_artifact(bar, 100 * share, line)
+                else:
+                    bar = create_progress_artifact(100 * share, description=line)
+    return bar
 
 
 def _literal(job: Job) -> str:
@@ -143,8 +151,3 @@ def _without_traceback(record: logging.LogRecord) -> bool:
 
 for _logger in ("prefect.flow_runs", "prefect.task_runs"):
     logging.getLogger(_logger).addFilter(_without_traceback)
-
-
-def _say(text: str) -> None:
-    sys.stdout.write(f"{text}\n")  # One write, as tasks end side by side.
-    sys.stdout.flush()

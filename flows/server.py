@@ -1,11 +1,8 @@
 """The Prefect server of a build or a schedule: the user's, or else one of our own on loopback."""
 
 import os
-import socket
-import subprocess
-import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from pathlib import Path
 from urllib.request import getproxies, proxy_bypass
@@ -16,27 +13,15 @@ from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_se
 
 from shardmill.base.credentials import public
 from shardmill.base.errors import ShardmillError
-from shardmill.base.locks import locked
+from shardmill.flows.launching import HOST, Launch, launched
 from shardmill.tasks.layout import STATE
-from shardmill.workspace.processes import PYTHON, Group
-
-_HOST = "127.0.0.1"
-_SERVER = (
-    "--factory",
-    "prefect.server.api.server:create_app",
-    "--log-level=error",
-    "--lifespan=on",
-    "--timeout-graceful-shutdown=5",
-)
 
 
 @contextmanager
-def connected(root: Path, port: int | None = None) -> Iterator[str]:
+def connected(root: Path, port: int | None = None, launch: Launch | None = None) -> Iterator[str]:
     """Point Prefect at a server that answers, and give the address of its UI.
 
-    Without a configured server, this starts one and stops it at the end: on `port` with the UI
-    and the scheduler, or else Prefect's temporary kind. Unlike the one that Prefect would start
-    by itself, it does not outlive a killed build.
+    Without a configured server, that is the one of `launch`, or else a new one on `port`.
     """
     settings = get_current_settings()
     with ExitStack() as stack:
@@ -44,7 +29,7 @@ def connected(root: Path, port: int | None = None) -> Iterator[str]:
             address = settings.ui_url or url
             remedy = "Start it, or unset PREFECT_API_URL to use one that shardmill starts."
         else:
-            address = stack.enter_context(own_server(root, port))
+            address = _awaited(launch or stack.enter_context(launched(root, port)))
             url, remedy = f"{address}/api", f"See the logs in {root / STATE}, and run again."
             stack.enter_context(temporary_settings({PREFECT_API_URL: url}))
             stack.callback(flush)
@@ -76,57 +61,19 @@ def flush() -> None:
 @contextmanager
 def own_server(root: Path, port: int | None) -> Iterator[str]:
     """Run a Prefect server on loopback for the length of the block, and give its address."""
-    settings = get_current_settings()
-    log = root / STATE / ("server.log" if port is None else "schedule.log")
-    log.parent.mkdir(parents=True, exist_ok=True)
-    if (proxies := getproxies()) and not proxy_bypass(_HOST):  # A proxy cannot reach our loopback.
-        os.environ["no_proxy"] = ",".join(filter(None, [proxies.get("no"), _HOST]))
-    with closing(Group("TERM")) as group:
-        # Servers share a database, which the first one creates.
-        busy = "Waiting for another Prefect server to start."
-        with locked(settings.home / "shardmill.lock", busy) as lock, log.open("w") as output:
-            number = _free_port(port or 0)
-            address = f"http://{_HOST}:{number}"
-            # Prefect would take orders from any web page that is open on this machine.
-            mode = {"PREFECT__SERVER_FINAL": "1", "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": address}
-            if port is None:
-                mode |= {"PREFECT_UI_ENABLED": "0", "PREFECT__SERVER_EPHEMERAL": "1"}
-            else:
-                mode |= {
-                    "PREFECT_UI_API_URL": "/api",
-                    "PREFECT_UI_STATIC_DIRECTORY": str(settings.home / "ui"),
-                    "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
-                }
-            command = [*PYTHON, "-m", "uvicorn", *_SERVER, "--host", _HOST, "--port", str(number)]
-            server = group.start(
-                command,
-                env=mode | os.environ,
-                stdout=output,
-                stderr=subprocess.STDOUT,
-                pass_fds=[lock],
-            )
-            import_module("prefect.flow_engine")  # Seconds of work, done while the server starts.
-            deadline = time.monotonic() + settings.server.ephemeral.startup_timeout_seconds
-            while not _answers(address):
-                if server.poll() is not None or time.monotonic() > deadline:
-                    raise ShardmillError(f"Prefect's server did not start. See {log}.")
-                time.sleep(0.05)
-        yield address
+    with launched(root, port) as launch:
+        yield _awaited(launch)
 
 
-def _free_port(port: int) -> int:
+def _awaited(launch: Launch) -> str:
+    if (proxies := getproxies()) and not proxy_bypass(HOST):  # A proxy cannot reach our loopback.
+        os.environ["no_proxy"] = ",".join(filter(None, [proxies.get("no"), HOST]))
+    import_module("prefect.flow_engine")  # Work that is done while the server starts.
+    patience = get_current_settings().server.ephemeral.startup_timeout_seconds
     try:
-        with socket.create_server((_HOST, port)) as probe:
-            return int(probe.getsockname()[1])
-    except OSError as error:
-        raise ShardmillError(
-            f"Cannot listen on port {port}: {os.strerror(error.errno or 0)}. Choose another with "
-            "--port, or set PREFECT_API_URL to use a Prefect server that runs already."
-        ) from error
-
-
-def _answers(address: str) -> bool:
-    with suppress(httpx.HTTPError):
-        # `verify=False` spares each try the loading of certificates, which plain HTTP never uses.
-        return httpx.get(f"{address}/api/health", trust_env=False, verify=False).is_success
-    return False
+        # `verify=False` spares the loading of certificates, which plain HTTP never uses.
+        health = f"{launch.address}/api/health"
+        httpx.get(health, trust_env=False, verify=False, timeout=patience).raise_for_status()
+    except httpx.HTTPError:
+        raise ShardmillError(f"Prefect's server did not start. See {launch.log}.") from None
+    return launch.address

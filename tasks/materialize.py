@@ -7,7 +7,6 @@ from shardmill.ingest.building import Site, building
 from shardmill.ingest.holdout import key_by_model_inputs
 from shardmill.ingest.labels import note_labels
 from shardmill.ingest.passes import Passes
-from shardmill.ingest.strata import hold_out
 from shardmill.ingest.writing import summary, write_shards
 from shardmill.params.materialize import Entry
 from shardmill.store.manifest import Manifest
@@ -36,7 +35,7 @@ def store_rows(passes: Passes, entry: Entry, site: Site) -> Manifest:
     if passes.source.wants_input_key:
         passes.change(partial(key_by_model_inputs, passes.source.traits_of()))
     if holdout := entry.reading.split:
-        hold_out(passes, holdout)
+        passes.change(holdout.apply)
     drop_repeats(entry.reading, passes)
     written = write_shards(passes, entry.storage)
     require_train(entry.reading, written.manifest)

@@ -1,18 +1,21 @@
-"""The stages at two sizes, the cost of Prefect and DVC, and the gain from a second Dask worker.
+"""The stages at two sizes, and the cost of Prefect and DVC.
 
 Each stage runs once in a new process, on generated input at 1× and 10× size, with shards of 8 MiB.
 Its time leaves out imports, and its memory is the peak of the whole process. The download comes
 over loopback. The cost of the tools is measured on the workspace of `shardmill init`, from empty,
-with a Prefect database that exists already. Dask workers are processes of one thread each.
+with a Prefect database that exists already.
 """
 
 import hashlib
 import os
 import re
+import shutil
 import subprocess
 import sys
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from importlib import import_module
@@ -26,6 +29,7 @@ from ruamel.yaml import YAML
 from benchmarks.harness import call, figure, seconds
 from shardmill import params
 from shardmill.ingest.executor import SCHEDULER_VARIABLE
+from shardmill.tasks.layout import unit_cache
 from shardmill.workspace.create import complete
 from shardmill.workspace.stage import run_stage
 
@@ -45,13 +49,25 @@ class _Quiet(SimpleHTTPRequestHandler):
 
 
 def run(scratch: Path) -> None:
+    with private_tools(scratch):
+        _scaling(scratch)
+        _overhead(scratch)
+
+
+@contextmanager
+def private_tools(scratch: Path) -> Iterator[None]:
+    """Keep Prefect, DVC and Dask apart from the user's own."""
     private = {"PREFECT_HOME": str(scratch / "prefect"), "DVC_SITE_CACHE_DIR": str(scratch / "dvc")}
     with patch.dict(os.environ, private):
         for name in ("PREFECT_API_URL", SCHEDULER_VARIABLE):
             os.environ.pop(name, None)
-        _scaling(scratch)
-        _cluster(scratch / "1", scratch / "10")
-        _overhead(scratch)
+        yield
+
+
+def command(root: Path, *arguments: str) -> None:
+    done = subprocess.run([sys.executable, "-m", *arguments], cwd=root, capture_output=True)
+    if done.returncode:
+        raise RuntimeError(f"{arguments} failed:\n{done.stderr.decode()[-4000:]}")
 
 
 def measure_stage(root: str, section: str, name: str) -> tuple[float, float]:
@@ -70,6 +86,7 @@ def bare_tasks(root: str) -> None:
 
 
 def _stage(root: Path, section: str, name: str) -> tuple[float, float]:
+    shutil.rmtree(unit_cache(root, section, name), ignore_errors=True)
     return call(f"{__name__}:measure_stage", root=root, section=section, name=name)
 
 
@@ -103,7 +120,6 @@ def _generate(root: Path, scale: int, address: str) -> None:
         "tokenize": {"text": {"input": "text.csv", **text}},
         "materialize": {
             "images": arrays,
-            "packed": arrays | {"compression": "gzip"},
             "text": {"input": "data/tokens/text", "format": "zarr", "shard_size": "8MiB"},
         },
         "partition": {
@@ -113,35 +129,8 @@ def _generate(root: Path, scale: int, address: str) -> None:
     YAML().dump(entries, root / "params.yaml")
 
 
-def _cluster(small: Path, large: Path) -> None:
-    from distributed import LocalCluster
-
-    jobs = {
-        "materialize, gzip, 1×": (small, "materialize", "packed"),
-        "tokenize, words, 10×": (large, "tokenize", "text"),
-    }
-    times: dict[str, list[float]] = {work: [] for work in jobs}
-    for workers in (1, 2):
-        with (
-            LocalCluster(
-                n_workers=workers, threads_per_worker=1, dashboard_address="127.0.0.1:0"
-            ) as cluster,
-            patch.dict(os.environ, {SCHEDULER_VARIABLE: cluster.scheduler_address}),
-        ):
-            for work, (root, *stage) in jobs.items():
-                _stage(small, *stage)  # The workers import what they need.
-                times[work].append(_stage(root, *stage)[0])
-    for work, (one, two) in times.items():
-        figure(f"Dask, {work}", f"one worker {one:.1f} s, two {two:.1f} s: {one / two:.2f}×")
-
-
 def _overhead(scratch: Path) -> None:
     from shardmill.flows.server import own_server
-
-    def command(root: Path, *arguments: str) -> None:
-        subprocess.run(
-            [sys.executable, "-m", *arguments], cwd=root, check=True, capture_output=True
-        )
 
     def from_empty(name: str, *arguments: str) -> float:
         complete(root := scratch / name)
@@ -160,7 +149,14 @@ def _overhead(scratch: Path) -> None:
         "`shardmill build`, a running Prefect server": served,
         "`shardmill build`, a temporary Prefect server": alone,
     }.items():
-        figure(f"the same through {work}", f"{taken:.1f} s (+{taken - bare:.1f} s)")
+        figure(f"the same through {work}", f"{taken:.1f} s ({taken / bare:.1f}×)")
+    (many := scratch / "many").mkdir()
+    np.savez(many / "rows.npz", train_features=np.eye(8), train_labels=np.arange(8) % 2)
+    entries = {f"rows{number}": {"input": "rows.npz", "reader": "npz"} for number in range(50)}
+    YAML().dump(
+        {name: {} for name in params.SECTIONS} | {"materialize": entries}, many / "params.yaml"
+    )
+    figure("50 small entries, each", f"{from_empty('many', 'shardmill', 'build') / 50:.2f} s")
     idle, status, usage = (
         seconds(partial(command, scratch / "alone", *arguments))
         for arguments in (("shardmill", "build"), ("dvc", "status"), ("shardmill", "--help"))

@@ -102,6 +102,10 @@ def work_done(process):
     return seconds
 
 
+def in_a_unit(workspace):
+    return any(workspace.root.glob(f"{STATE}/units/*/*/new-*"))
+
+
 def checksums(workspace):
     """The identity of each dataset or partition that opens, with all its bytes checked."""
     found = {}
@@ -125,9 +129,18 @@ def test_the_run_after_a_kill_gives_the_bytes_of_an_unbroken_build(building, fol
         if start:
             shutil.copytree(start.root, workspace.root, dirs_exist_ok=True)
         workspace.arrays(rows=20_000, width=128, seed=seed)
-        source = {"input": "rows.npz", "reader": "npz", "shard_size": "1MiB"}
+        source = {"input": "rows.npz", "reader": "npz", "unit_size": "1MiB"}
+        words = random.Random(seed).choices(range(500), k=200_000)
+        lines = (" ".join(f"w{word}" for word in words[n::20_000]) for n in range(20_000))
+        (workspace / "text.csv").write_text("text\n" + "\n".join(lines) + "\n")
+        text = {"reader": "table", "text": "text", "tokenizer": "words", "unit_size": "64KiB"}
         workspace.params(
-            materialize={"h5": source, "zarr": source | {"format": "zarr"}},
+            tokenize={"text": {"input": "text.csv", **text}},
+            materialize={
+                "h5": source,
+                "zarr": source | {"format": "zarr"},
+                "text": {"input": "data/tokens/text"},
+            },
             partition={"clients": {"dataset": "h5", "scheme": "iid", "clients": 3}},
         )
         complete(workspace.root)
@@ -135,9 +148,13 @@ def test_the_run_after_a_kill_gives_the_bytes_of_an_unbroken_build(building, fol
 
     old, new = make("old", seed=0), make("new", seed=1)
     old.shardmill("build")
-    start = sum(os.times()[:4])
-    new.shardmill("build")
-    duration = sum(os.times()[:4]) - start
+    duration = 0
+    with building(new) as build, suppress(psutil.NoSuchProcess):
+        until((new / JOURNAL).exists)
+        start = work_done(build)
+        while (new / JOURNAL).exists():
+            duration = max(duration, work_done(build) - start)
+            time.sleep(0.1)
     good = {*checksums(old).items(), *checksums(new).items()}
 
     broken = 0
@@ -149,8 +166,10 @@ def test_the_run_after_a_kill_gives_the_bytes_of_an_unbroken_build(building, fol
         with building(workspace) as build, suppress(psutil.NoSuchProcess, ProcessLookupError):
             until((workspace / JOURNAL).exists)
             moment = work_done(build) + draw.random() * duration
-            while work_done(build) < moment:
-                time.sleep(0.1)
+            while work_done(build) < moment and alive(build):
+                time.sleep(0.05)
+            while trial % 3 == 0 and alive(build) and not in_a_unit(workspace):
+                time.sleep(0.002)
             blow(build, draw)
         broken += build.ended != 0
         assert set(checksums(workspace).items()) <= good, (trial, blow.__name__)
@@ -158,6 +177,7 @@ def test_the_run_after_a_kill_gives_the_bytes_of_an_unbroken_build(building, fol
         workspace.shardmill("build")
         assert workspace.outputs() == new.outputs(), (trial, blow.__name__)
         assert workspace.shardmill("build") == "Nothing to do.\n"
+        assert not in_a_unit(workspace)
         after = (workspace / "rows.npz").stat()
         assert (after.st_mtime_ns, after.st_ctime_ns) == (source.st_mtime_ns, source.st_ctime_ns)
         shutil.rmtree(workspace.root)

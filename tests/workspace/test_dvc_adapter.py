@@ -4,23 +4,24 @@ Run these before widening the range of DVC's releases in `pyproject.toml`.
 """
 
 import os
+import random
 import re
 import shutil
 import subprocess
 import sys
 import tomllib
-from contextlib import closing
 from importlib.metadata import version
 
 import pytest
+from dvc.repo import Repo
 from packaging.requirements import Requirement
 
+from shardmill import ShardmillError
 from shardmill.workspace import outputs
 from shardmill.workspace.create import complete
-from shardmill.workspace.dvc import records, repository
-from shardmill.workspace.dvc.command import run_dvc
+from shardmill.workspace.dvc import checksums, records, repository
 from shardmill.workspace.dvc.repository import opened
-from shardmill.workspace.processes import Group
+from shardmill.workspace.dvc.reproducing import Result, reproduce
 from support import ROOT
 
 STAGES = """stages:
@@ -35,9 +36,9 @@ SCRIPT = "mkdir made; echo 1 > made/a; cp .dvc/tmp/rwlock held; echo hello"
 
 
 def repro(root, stage="copy"):
-    with closing(Group("KILL")) as group:
-        environment = os.environ | {"SHELL": "/bin/sh"}
-        return run_dvc(root, group, ["repro", "--single-item", stage], environment, print)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SHELL", "/bin/sh")
+        return reproduce(root, stage)
 
 
 def changes(root, stage="copy"):
@@ -73,29 +74,22 @@ def test_only_the_adapter_and_the_fetching_of_versions_import_dvc():
     assert {file.name for file in importing if file.parent.name != "dvc"} == {"copying.py"}
 
 
-def test_a_run_leaves_only_the_stages_own_lines(first_run):
-    outcome = first_run[1]
-    assert (outcome.said, outcome.status) == (["hello"], 0)
-    assert not outcome.skipped
-    assert not outcome.cached
-
-
-def test_a_stage_that_is_up_to_date_is_skipped(root):
-    assert repro(root).skipped
+def test_a_stage_runs_once_and_is_then_skipped(first_run, root):
+    assert (first_run[1], repro(root)) == (Result.RAN, Result.SKIPPED)
 
 
 def test_a_failure_gives_the_stages_own_status(root):
-    outcome = repro(root, "always")
-    assert (outcome.said, outcome.status) == ([], 3)
+    with pytest.raises(ShardmillError, match="exited with 3"):
+        repro(root, "always")
 
 
 def test_the_run_cache_answers_until_the_run_is_forgotten(root):
     (root / "dvc.lock").unlink()
-    assert repro(root).cached
+    assert repro(root) is Result.CACHED
     (root / "dvc.lock").unlink()
     with opened(root) as repo:
         records.forget_runs(repo, ["made"], 0)
-    assert repro(root).said == ["hello"]
+    assert repro(root) is Result.RAN
 
 
 def test_a_run_without_its_file_is_cleared_away(root):
@@ -104,7 +98,7 @@ def test_a_run_without_its_file_is_cleared_away(root):
     (root / "dvc.lock").unlink()
     with opened(root) as repo:
         records.drop_empty_runs(repo)
-    assert repro(root).said == ["hello"]
+    assert repro(root) is Result.RAN
 
 
 def test_the_reasons_for_being_stale(root):
@@ -157,3 +151,33 @@ def test_dvcs_half_made_copies_are_not_the_users_files(tmp_path):
     for name in (tmp_fname(), tmp_fname("a"), "mine.tmp"):
         (tmp_path / name).touch()
     assert list(outputs.files(tmp_path)) == ["mine.tmp"]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_checksum_of_many_files_is_dvcs_own_after_any_edits(workspace, monkeypatch, seed):
+    monkeypatch.setattr(checksums, "MANY_FILES", 0)
+    workspace.edit("input: rows.npz", "input: files")
+    draw, top = random.Random(seed), workspace / "files"
+    rules = ["*.log", "!keep.log", "/files/a/x", "é*", "**/b/*.txt", ".DS_Store", "c/"]
+    (workspace / ".dvcignore").write_text("\n".join(draw.sample(rules, seed)) + "\n")
+    folders = ["", "a", "a/b", "a b", "a.b", "c", "É"] + [".hidden"] * (seed == 3)
+    names = ["x", "y.log", "keep.log", "é.txt", "z.txt", ".DS_Store", "a-", 'q"\\']
+
+    def checksum(repo):
+        stage = repo.stage.get_target("materialize@rows")
+        if isinstance(repo, repository.Repository):
+            checksums.pin_inputs(stage)
+        (need,) = [need for need in stage.deps if need.def_path == "files"]
+        need.save()
+        return need.dumpd()
+
+    for count in (30, 3, 0, 3):
+        for _ in range(count):
+            (file := top / draw.choice(folders) / draw.choice(names)).parent.mkdir(
+                parents=True, exist_ok=True
+            )
+            file.unlink() if file.exists() else file.write_bytes(b"\r\n" * draw.randrange(9))
+        with opened(workspace.root) as repo, Repo(str(workspace.root)) as plain:
+            assert checksum(repo) == checksum(plain)
+    if not seed:
+        assert list(workspace.root.glob(".dvc/tmp/shardmill/inputs/*"))

@@ -1,6 +1,7 @@
 """The commands that make and build a workspace: `init`, `build`, `serve` and `stage`."""
 
 import os
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
@@ -62,24 +63,31 @@ def build(
 
     _require_publish(publish, tag or track_inputs)
     root = Path.cwd()
-    # Prefect takes seconds to start, so first see whether it has anything to run.
-    with exclusive(root):
+    # Prefect takes seconds to start. So first see whether it has anything to run, and then start
+    # the stages along with it.
+    with exclusive(root) as lock, ExitStack() as stack:
         if publish:
             publishing.check_publishable(root, tag)
-        due = [job for job in make_plan(root, names or (), force) if job.due]
-        if not due:
+        jobs = make_plan(root, names or (), force)
+        if not (due := [job.address for job in jobs if job.due]):
             typer.echo(publishing.publish(root, tag, track_inputs) if publish else "Nothing to do.")
             return
-    typer.echo(f"Starting the flow for {', '.join(job.address for job in due)}.")
+        typer.echo(f"Starting the flow for {', '.join(due)}.")
+        # The build prints its own lines; the full log goes to Prefect's server.
+        os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+        from shardmill.flows.launching import launched
+        from shardmill.workspace.processes import stopping_in_order
+        from shardmill.workspace.running import Build
 
-    # The flow prints its own lines; the full log goes to Prefect's server.
-    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
-    from shardmill.flows.server import connected
+        stack.enter_context(stopping_in_order())
+        configured = os.environ.get("PREFECT_API_URL")
+        launch = None if configured else stack.enter_context(launched(root, None))
+        begun = stack.enter_context(Build(root, lock, jobs, scheduler))
+        from shardmill.flows.pipeline import adopting, pipeline
+        from shardmill.flows.server import connected
 
-    with connected(root):
-        from shardmill.flows.pipeline import pipeline
-
-        pipeline(str(root), names, force, scheduler, publish, tag, track_inputs)
+        with connected(root, launch=launch), adopting(begun):
+            pipeline(str(root), names, force, scheduler, publish, tag, track_inputs)
 
 
 def serve(

@@ -28,7 +28,6 @@ READERS = {
     "tff": "text.tff",
     "tokens": "tokens",
     "ts": "sequences.ts",
-    "webdataset": "images.webdataset",
 }
 
 

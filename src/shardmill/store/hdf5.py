@@ -1,5 +1,6 @@
 """Write one shard as an HDF5 file."""
 
+import re
 import zlib
 from pathlib import Path
 
@@ -16,12 +17,17 @@ def write(
 ) -> dict[str, tuple[Path, Extents]]:
     """Store each (values, block length), and give its file and its blocks' (offset, size)."""
     places = {}
-    with h5py.File(
-        path, "w", alignment_threshold=1 << 16, alignment_interval=4096, locking=False
-    ) as file:
-        for key, (values, block) in arrays.items():
-            store = _compressed if compress and len(values) else _contiguous
-            places[key] = path, store(file, key, values, block)
+    try:
+        with h5py.File(
+            path, "w", alignment_threshold=1 << 16, alignment_interval=4096, locking=False
+        ) as file:
+            for key, (values, block) in arrays.items():
+                store = _compressed if compress and len(values) else _contiguous
+                places[key] = path, store(file, key, values, block)
+    except RuntimeError as error:  # That is how h5py tells of a full disk when it closes a file.
+        if number := re.search(r"errno = (\d+)", str(error)):
+            raise OSError(int(number[1]), str(error)) from error
+        raise
     return places
 
 

@@ -3,9 +3,11 @@
 from pathlib import Path
 
 from shardmill.base.atomic import replace_file
+from shardmill.base.errors import ShardmillError
 from shardmill.tasks.layout import PARAMS
 from shardmill.workspace.git import git, holds, ignores
-from shardmill.workspace.layout import REVISIONS, TEMPLATE
+from shardmill.workspace.layout import REVISIONS, STEPS, TEMPLATE
+from shardmill.workspace.upgrading import upgrade
 
 _SAMPLES = "samples"
 
@@ -31,9 +33,12 @@ def pipeline_files() -> list[str]:
 def complete(root: Path) -> None:
     """Set up git, DVC and the pipeline in `root`, with the examples if it has no `params.yaml`.
 
-    No file is overwritten but `shardmill.yaml`, which follows the installed release.
+    No file is overwritten but `shardmill.yaml`, which follows the installed release. The
+    `dvc.yaml` and `.dvcignore` of an earlier release gain the lines that they lack.
     """
     root.mkdir(parents=True, exist_ok=True)
+    if (root / STEPS).is_file():
+        raise ShardmillError(f"{root / STEPS} has to be a folder, for steps. Rename the file.")
     files = template_files()
     wanted = pipeline_files() if (root / PARAMS).exists() else list(files)
     # params.yaml comes last: after a crash, its absence asks for the examples again.
@@ -41,6 +46,7 @@ def complete(root: Path) -> None:
         target, content = root / place, files[place].read_bytes()
         if not target.exists() or (place == REVISIONS and target.read_bytes() != content):
             replace_file(target, content)
+    upgrade(root)
     if not _in_git(root):
         git(root, "init", "--quiet")
     if not (root / ".dvc/config").exists():

@@ -1,7 +1,6 @@
 """What a stage reads, and whether DVC can tell when it changes."""
 
-import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +8,8 @@ from shardmill import params
 from shardmill.base.errors import ShardmillError, suggest, unknown
 from shardmill.params.parsing import Place
 from shardmill.tasks.layout import FOLDERS, PARAMS
+from shardmill.workspace import scans
+from shardmill.workspace.layout import READING, STEPS
 
 
 def entries(root: Path) -> dict[str, dict[str, Any]]:
@@ -57,55 +58,64 @@ def problem(root: Path, path: str) -> str | None:
         beside = [other.name for other in target.parent.glob("[!.]*")]
         hint = f" {suggest(target.name, beside)}" if beside else ""
         return f"The input {path} does not exist in {root}.{hint}"
-    for entry in _below(target):
-        if entry.is_symlink() and entry.is_dir():
+    for parent, listing in scans.scan(target).items():
+        if link := next(filter(scans.is_visible, listing.linked), None):
             return (
-                f"{entry.path} is a link to a folder, and DVC would miss changes below it. Give "
+                f"{parent}/{link} is a link to a folder, and DVC would miss changes below it. Give "
                 "the real folder as `input`, move it here, or link its files one by one (cp -rs)."
             )
     return None
 
 
+def uses_steps(raw: Any) -> bool:
+    """Whether an entry names a step or a reader of the user's own."""
+    return isinstance(raw, dict) and (bool(raw.get("steps")) or "." in str(raw.get("reader")))
+
+
+def steps_problem(root: Path, raw: Any) -> str | None:
+    """Why DVC could not see all the code that an entry may run."""
+    for parent, listing in scans.scan(root / STEPS).items() if uses_steps(raw) else ():
+        if link := next(filter(scans.is_visible, listing.linked), None):
+            return (
+                f"{parent}/{link} is a link to a folder, and DVC would miss edits below it. Move "
+                "the folder here, or link its files one by one (cp -rs)."
+            )
+    return None
+
+
+def step_files(root: Path, walk: Callable[[Path], scans.Scan] = scans.scan) -> dict[str, Any]:
+    """The stamps of the user's steps and of all else in their folder, by full path."""
+    return {
+        f"{parent}/{name}": stamp
+        for parent, files in scans.visible_files(walk(root / STEPS)).items()
+        for name, stamp in files.items()
+        if "__pycache__" not in Path(parent).relative_to(root).parts
+    }
+
+
 def watch(root: Path, section: str, name: str) -> Callable[[], None]:
-    """A check that raises once the entry, or a file of its input, has been edited.
+    """A check that raises once the entry, a file of its input, or a step has been edited.
 
     DVC would record the edit as what the stage had read.
     """
 
-    def snapshot() -> object:
+    def snapshot(walk: Callable[[Path], scans.Scan]) -> object:
         raw = entries(root).get(section, {}).get(name)
         if (path := input_of(section, raw)) is None:
             return raw
-        below = (Path(entry.path) for entry in _below(root / path) if not entry.is_dir())
-        files = below if (root / path).is_dir() else [root / path]
-        return raw, {file: _stamp(file) for file in files}
+        files = scans.visible_files(walk(root / path)) or scans.stamp(root / path)
+        return raw, files, section in READING and step_files(root, walk)
 
     def check() -> None:
-        if snapshot() != before:
-            raise ShardmillError(
-                f"The entry {section}.{name} or its input was edited while the stage ran, so the "
-                "result was discarded. Build again."
-            )
+        if snapshot(scans.scan_again) != before:
+            raise edited(section, name)
 
-    before = snapshot()
+    before = snapshot(scans.scan)
     return check
 
 
-def _stamp(file: Path) -> tuple[int, int, int] | None:
-    try:
-        status = file.stat()
-    except FileNotFoundError:
-        return None
-    return status.st_ino, status.st_size, status.st_mtime_ns
-
-
-def _below(path: Path) -> Iterator[os.DirEntry[str]]:
-    """Everything below a folder, but for the hidden names that readers pass over."""
-    folders = [str(path)] if path.is_dir() else []
-    while folders:
-        with os.scandir(folders.pop()) as found:
-            for entry in found:
-                if not entry.name.startswith("."):
-                    yield entry
-                    if entry.is_dir(follow_symlinks=False):
-                        folders.append(entry.path)
+def edited(section: str, name: str) -> ShardmillError:
+    return ShardmillError(
+        f"The entry {section}.{name}, its input or {STEPS}/ was edited while the stage ran, so "
+        "the result was discarded. Build again."
+    )

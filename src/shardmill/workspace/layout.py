@@ -8,6 +8,9 @@ TEMPLATE = Path(__file__).with_name("template")
 
 REVISIONS = "shardmill.yaml"
 LOCK = "dvc.lock"
+STEPS = "steps"
+READING = ("tokenize", "materialize")
+"""The sections whose stages read units, and may run the code in `STEPS`."""
 
 
 def entry_of(address: str) -> tuple[str, str]:

@@ -12,12 +12,13 @@ from shardmill.base.locks import locked
 from shardmill.params.parsing import Place
 from shardmill.tasks import download
 from shardmill.tasks.layout import FOLDERS, PARAMS, STATE, output
-from shardmill.workspace import inputs, recovery
+from shardmill.workspace import inputs, recovery, scans
 from shardmill.workspace.create import complete
-from shardmill.workspace.dvc import repository
+from shardmill.workspace.dvc import checksums, repository
 from shardmill.workspace.dvc.repository import opened, ordered_stages
 from shardmill.workspace.git import recover_commit
-from shardmill.workspace.layout import entry_of
+from shardmill.workspace.layout import READING, entry_of
+from shardmill.workspace.stage import drop_unused_caches
 
 
 @dataclass
@@ -45,6 +46,7 @@ def exclusive(root: Path) -> Iterator[int]:
         complete(root)
         recover_commit(root)
         recovery.recover(root)
+        drop_unused_caches(root)
         yield lock
 
 
@@ -60,7 +62,7 @@ def make_plan(root: Path, names: Sequence[str] = (), force: bool = False) -> lis
         if isinstance(raw, dict) and raw.get("refresh")
     ]
     try:
-        with opened(root) as repo:
+        with opened(root) as repo, scans.remembering():
             _require_stages(repo, root, sections)
             if not (names or force or refreshed) and _settled(repo, root, sections):
                 return []
@@ -91,7 +93,7 @@ def _validate(root: Path) -> None:
     path = root / PARAMS
     params.load(path)
     document = params.read(path)
-    for section in ("tokenize", "materialize"):
+    for section in READING:
         for name, raw in document[section].items():
             if problem := inputs.unfit(root, raw["input"]):
                 raise Place(path, document, (section, name, "input")).error(problem)
@@ -120,7 +122,8 @@ def _require_stages(repo: Any, root: Path, sections: Any) -> None:
 
 def _settled(repo: Any, root: Path, sections: Any) -> bool:
     """Whether no stage is stale. This needs no graph, which takes as long as all the rest."""
-    return not any(_problem(root, stage, sections) or stage.status() for stage in repo.index.stages)
+    stages = repo.index.stages
+    return not any(_problem(root, stage, sections) or repository.changes(stage) for stage in stages)
 
 
 def _jobs(repo: Any, root: Path, sections: Any, names: Sequence[str], force: bool) -> list[Job]:
@@ -168,10 +171,10 @@ def _problem(root: Path, stage: Any, sections: Any) -> str | None:
     path = inputs.input_of(section, sections.get(section, {}).get(name))
     if path is None or stage.frozen:
         return None
-    if problem := inputs.problem(root, path):
+    if problem := inputs.problem(root, path) or inputs.steps_problem(root, sections[section][name]):
         return problem
     # Readers do not know `.dvcignore`, so what it hides could change unnoticed.
-    if hidden := repository.first_ignored(stage.repo, root / path):
+    if hidden := checksums.first_ignored(stage.repo, root / path):
         return (
             f"DVC ignores {hidden} and would miss a change to it. Take it out of .dvcignore, or "
             "out of the input."

@@ -29,6 +29,16 @@ def uninterrupted() -> Iterator[None]:
         signal.raise_signal(held[0])
 
 
+@contextmanager
+def stopping_in_order() -> Iterator[None]:
+    """Within the block SIGTERM raises, as Ctrl-C does, so that there is time to clean up."""
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            handler = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+            stack.callback(signal.signal, signal.SIGTERM, handler)
+        yield
+
+
 class Group:
     """A process group that gets a signal when it is closed, or when this process dies.
 

@@ -13,7 +13,7 @@ from shardmill.workspace.git import committing, git, has_changes, holds, ignores
 from shardmill.workspace.ids import check_ids
 from shardmill.workspace.layout import LOCK
 from shardmill.workspace.secrets import refuse_secrets
-from shardmill.workspace.tracking import is_code, track_inputs
+from shardmill.workspace.tracking import is_code, steps_to_commit, track_inputs
 
 TAG_PREFIX = "data-v"
 
@@ -45,12 +45,13 @@ def publish(root: Path, tag: str | None, with_inputs: bool) -> str:
         locks = {str(Path(file).with_name(LOCK)) for file in definitions if file.endswith(".yaml")}
         lists = [f"{folder}/.gitignore" for folder in FOLDERS.values()]
         own = sorted({*pipeline_files(), LOCK, *definitions, *locks, *lists})
+        steps = steps_to_commit(repo, root, with_inputs)
         push(repo, [stage.addressing for stage in stages])
     _require_current(root)  # The upload may have taken hours.
-    refuse_secrets(root, own + [file for file in in_git if is_code(root / file)])
+    refuse_secrets(root, own + [file for file in in_git + steps if is_code(root / file)])
     files = [file for file in own + in_git if (root / file).exists() and not ignores(root, file)]
     # Outside DVC's lock, which the git hooks of `dvc install` take.
-    return " ".join([*notes, _record(root, files, tag)])
+    return " ".join([*notes, _record(root, files + steps, tag)])
 
 
 def _last_version(root: Path) -> str | None:

@@ -1,30 +1,43 @@
-"""Run one stage in this process. Imports DVC only to ask about files that are in its way."""
+"""Run one stage in this process. Imports DVC only for files in its way, or large shards."""
 
 import os
 import shutil
-from contextlib import ExitStack, redirect_stderr
+from collections.abc import Callable
+from contextlib import ExitStack, redirect_stderr, suppress
 from importlib import import_module
 from pathlib import Path
 
 from shardmill import params
 from shardmill.base.errors import ShardmillError
 from shardmill.store.staging import before_replacing
-from shardmill.tasks.layout import output, reports
-from shardmill.workspace import inputs, outputs
-from shardmill.workspace.layout import LOCK, REVISIONS, TEMPLATE
+from shardmill.tasks.layout import output, reports, unit_cache
+from shardmill.workspace import inputs, outputs, scans
+from shardmill.workspace.layout import LOCK, READING, REVISIONS, TEMPLATE
 
 TERMINAL_VARIABLE = "SHARDMILL_TERMINAL"
 """Where a download draws its progress bar, while the flow reads the stage's output."""
 
 
-def run_stage(root: Path, section: str, name: str) -> str:
-    """Build one entry whether or not it is stale, and say what was built."""
-    unedited = inputs.watch(root, section, name)
-    entry = inputs.load_entry(root, section, name)
-    _check_revision(root, section)
-    source = inputs.input_of(section, inputs.entries(root)[section][name])
-    if source and (problem := inputs.problem(root, source)):
-        raise ShardmillError(problem)
+_WORTH_CARRYING = 32 << 20
+"""DVC hashes fewer bytes in less time than it takes to import."""
+
+
+def run_stage(
+    root: Path, section: str, name: str, unedited: Callable[[], None] | None = None
+) -> str:
+    """Build one entry whether or not it is stale, and say what was built.
+
+    `unedited` is the entry's `inputs.watch`, if the caller has begun one.
+    """
+    with scans.remembering():
+        unedited = unedited or inputs.watch(root, section, name)
+        entry = inputs.load_entry(root, section, name)
+        _check_revision(root, section)
+        raw = inputs.entries(root)[section][name]
+        source = inputs.input_of(section, raw)
+        if source and (problem := inputs.problem(root, source) or inputs.steps_problem(root, raw)):
+            raise ShardmillError(problem)
+    drop_unused_caches(root)
     out = output(root, section, name)
     beside = reports(root, section, name)
     _make_way(root, f"{section}@{name}", [out, *beside])
@@ -44,7 +57,29 @@ def run_stage(root: Path, section: str, name: str) -> str:
     except ShardmillError:
         shutil.rmtree(out)
         raise
+    if section == "materialize":
+        _spare_hashing(root, f"{section}@{name}", out)
     return summary
+
+
+def drop_unused_caches(root: Path) -> None:
+    """Remove the unit caches of entries that `params.yaml` no longer has."""
+    sections = inputs.entries(root)
+    for section in READING:
+        for cache in unit_cache(root, section, "any").parent.glob("*"):
+            if cache.name not in sections[section]:
+                shutil.rmtree(cache, ignore_errors=True)
+
+
+def _spare_hashing(root: Path, address: str, out: Path) -> None:
+    """A shard that the unit cache had is in DVC's cache already, and so has a third name."""
+    statuses = (file.stat() for file in out.rglob("*") if file.is_file())
+    if sum(status.st_size for status in statuses if status.st_nlink > 2) >= _WORTH_CARRYING:
+        from shardmill.workspace.dvc.checksums import carry_over
+        from shardmill.workspace.dvc.repository import opened
+
+        with suppress(ShardmillError), opened(root) as repo:  # DVC can do without.
+            carry_over(repo.stage.get_target(address).outs[0])
 
 
 def _make_way(root: Path, address: str, outs: list[Path]) -> None:

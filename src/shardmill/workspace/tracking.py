@@ -8,7 +8,8 @@ from typing import Any
 from shardmill.base.errors import ShardmillError
 from shardmill.workspace.dvc.repository import ordered_stages
 from shardmill.workspace.git import git, has_changes, ignores, paths
-from shardmill.workspace.inputs import entries
+from shardmill.workspace.inputs import entries, step_files, uses_steps
+from shardmill.workspace.layout import READING, STEPS
 
 _SCRIPTS = {".py", ".sh", ".bash", ".r", ".jl", ".pl", ".sql", ".awk", ".js"}
 
@@ -22,6 +23,7 @@ def track_inputs(repo: Any, root: Path) -> list[str]:
         inputs |= _scripts(root, stage)
         settings |= {Path(need.fs_path) for need in stage.params}
     sections = entries(root)
+    inputs.discard(root / STEPS)  # That is left to `steps_to_commit`.
     for section in ("tokenize", "partition"):  # Their side files, which DVC does not know.
         inputs |= {
             root / file for raw in sections[section].values() for file in raw.get("checksums", ())
@@ -51,6 +53,21 @@ def track_inputs(repo: Any, root: Path) -> list[str]:
             with repo.scm_context(quiet=True, autostage=False):
                 repo.add(str(path), relink=False)
     return in_git
+
+
+def steps_to_commit(repo: Any, root: Path, with_inputs: bool) -> list[str]:
+    """The user's steps, with those that were deleted. What DVC tracks there stays with DVC."""
+    sections = entries(root)
+    used = any(uses_steps(raw) for section in READING for raw in sections[section].values())
+    if not used and not with_inputs:  # The folder may be older than its meaning, and hold anything.
+        return []
+    covered = [Path(out.fs_path) for out in repo.index.outs]
+    _require_whole(root, STEPS, covered)
+    ours = [
+        file for file in map(Path, step_files(root)) if not any(map(file.is_relative_to, covered))
+    ]
+    deleted = git(root, "ls-files", "-z", "--deleted", *paths([STEPS])).split("\0")
+    return [os.path.relpath(file, root) for file in ours] + list(filter(None, deleted))
 
 
 def _scripts(root: Path, stage: Any) -> set[Path]:

@@ -1,9 +1,9 @@
 """A workspace as DVC sees it, in this process. For one thread at a time."""
 
 import logging
-import os
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +16,17 @@ from scmrepo.exceptions import SCMError
 
 from shardmill.base.errors import ShardmillError
 from shardmill.workspace import outputs
+from shardmill.workspace.dvc.checksums import Ignore, pin_inputs
 from shardmill.workspace.layout import entry_of
 
 OUTPUTS, ALWAYS = "changed outs", "always changed"
 """Two of the reasons that `changes` gives."""
+
+
+class Repository(Repo):  # type: ignore[misc]
+    @cached_property
+    def dvcignore(self) -> Ignore:
+        return Ignore(self.fs, self.root_dir)
 
 
 @contextmanager
@@ -28,7 +35,7 @@ def opened(root: Path) -> Iterator[Repo]:
     logging.getLogger("dvc").setLevel(logging.ERROR)
     try:
         # DVC names stages from the current folder.
-        with chdir(root), Repo(str(root), _wait_for_lock=True) as repo, lock_repo(repo):
+        with chdir(root), Repository(str(root), _wait_for_lock=True) as repo, lock_repo(repo):
             yield repo
     except (DvcException, SCMError) as error:
         causes = [error, getattr(error, "exc", None) or error.__cause__]
@@ -49,6 +56,8 @@ def ordered_stages(repo: Repo, targets: list[Any] | None = None) -> dict[Any, li
 
 def changes(stage: Any) -> set[str]:
     """Why a stage is stale, in the words of `dvc status`."""
+    if entry_of(stage.addressing)[0]:
+        pin_inputs(stage)
     reasons = stage.status().get(stage.addressing, [])
     return {reason if isinstance(reason, str) else next(iter(reason)) for reason in reasons}
 
@@ -56,17 +65,6 @@ def changes(stage: Any) -> set[str]:
 def users_settings() -> dict[str, Any]:
     """By section, the settings that the user has chosen for all repositories."""
     return Config(validate=False)
-
-
-def first_ignored(repo: Repo, folder: Path) -> str | None:
-    """A visible file or folder below `folder` that `.dvcignore` hides."""
-    for parent, folders, files in os.walk(folder):
-        folders[:] = [name for name in folders if not name.startswith(".")]
-        visible = {*folders, *(name for name in files if not name.startswith("."))}
-        seen_folders, seen_files = repo.dvcignore(parent, list(folders), files)
-        if hidden := visible - {*seen_folders, *seen_files}:
-            return os.path.relpath(Path(parent, min(hidden)))
-    return None
 
 
 def removed_outputs(stage: Any) -> dict[Path, Any]:
