@@ -29,6 +29,7 @@ import shardmill
 from benchmarks import harness
 from shardmill.ingest.building import building
 from shardmill.ingest.drafts import Storage
+from shardmill.ingest.units import UNIT_BYTES, Facts
 from shardmill.ingest.writing import write_shards
 from shardmill.params import parse_entry
 from shardmill.params.parsing import Place
@@ -162,4 +163,5 @@ def _entry(**options):
 
 def _table(reader, path: Path) -> pa.Table:
     source = reader.read(path, reader.Options())
-    return pa.Table.from_batches(batch for _, batch in source.batches)
+    units = source.plan(UNIT_BYTES)
+    return pa.Table.from_batches(batch for unit in units for _, batch in unit.read(Facts()))

@@ -103,6 +103,15 @@ def test_a_file_that_has_just_changed_has_no_stamp(tmp_path):
     assert FileUnit(read_pairs, tmp_path, ["a"], 5).stamp() is None
 
 
+def test_rows_of_a_file_that_changes_while_it_is_read_are_not_cached(tmp_path, monkeypatch):
+    read = FileUnit.read
+    with monkeypatch.context() as patch:
+        patch.setattr(FileUnit, "read", lambda *u: ((tmp_path / "a").write_text("1"), read(*u))[1])
+        with pytest.raises(shardmill.ShardmillError, match="changed while it was being read"):
+            build(tmp_path, FILES)
+    assert build(tmp_path, FILES)[1] == ["a", "c", "e"]
+
+
 @given(st.integers(1, 400), st.integers(0, 10**6))
 def test_groups_cover_the_files_and_a_new_one_changes_few(files, seed):
     draw, numbers = np.random.default_rng(seed), count(seed)

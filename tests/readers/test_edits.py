@@ -56,10 +56,47 @@ def as_parquet(stem, rows):
     return {f"{stem}.parquet": pd.DataFrame(rows).to_parquet(row_group_size=40)}
 
 
+def one_line(row):
+    return row["text"].replace("\n", "")
+
+
+def as_lines(stem, rows):
+    return {f"{stem}.text.txt": "".join(f"{one_line(row)}\r\n" for row in rows)}
+
+
+def as_parallel_lines(stem, rows):
+    return as_lines(stem, rows) | {f"{stem}.label.txt": "\n".join(row["label"] for row in rows)}
+
+
+def as_conll(stem, rows):
+    lines = ("".join(f"{word}\t{r['label']}\n" for word in r["text"].split()) for r in rows)
+    return {f"{stem}.conll": "\n".join(lines)}
+
+
+def as_trees(stem, rows):
+    return {f"{stem}.txt": "".join(f"({len(r['text']) % 5} {one_line(r)})\n" for r in rows)}
+
+
+def as_pairs(stem, rows):
+    pairs = [{"premise": r["text"], "hypothesis": "so", "label": r["label"]} for r in rows]
+    return as_json_lines(stem, pairs)
+
+
+def as_leaf(stem, rows):
+    data = {"x": [[row["x"]] for row in rows], "y": [row["label"] for row in rows]}
+    return {f"{stem}.json": json.dumps({"user_data": {stem: data}})}
+
+
 TABLE = {"reader": "table", "text": "text", "label": "label"}
 NUMBERS = {"reader": "numeric-table", "columns": ["x"], "label": "label"}
 
 CASES = {
+    "conll": Case({"reader": "conll", "tokenizer": "words"}, as_conll),
+    "leaf": Case({"reader": "leaf"}, as_leaf),
+    "lines": Case({"reader": "lines"}, as_lines),
+    "lines parallel": Case({"reader": "lines"}, as_parallel_lines),
+    "nli": Case({"reader": "nli"}, as_pairs),
+    "sst": Case({"reader": "sst"}, as_trees),
     "table csv": Case(TABLE, as_csv),
     "table gzip": Case(TABLE, as_gzip),
     "table jsonl": Case(TABLE, as_json_lines),
@@ -88,8 +125,10 @@ def build(root, case, tables, unit_size=UNIT_SIZE):
         for name, content in case.files(stem, rows).items():
             put(root / "in" / name, content.encode() if isinstance(content, str) else content)
     options = {"input": "in", "unit_size": unit_size, **case.options}
-    section = "tokenize" if "tokenizer" in options else "materialize"
-    run_entry(section, root, root / "out", **options)
+    if "tokenizer" in options:
+        run_entry("tokenize", root, root / "ids", **options)
+        options = {"input": "ids", "reader": "tokens"}
+    run_entry("materialize", root, root / "out", **options)
     return open_dataset(root / "out")
 
 
@@ -145,7 +184,7 @@ def test_only_what_has_changed_is_read_again(tmp_path, case, reads):
         assert sum(unit.size for unit in reads) < total / 4
 
 
-@pytest.mark.parametrize("name", ["table csv", "table jsonl", "table parquet"])
+@pytest.mark.parametrize("name", ["lines", "table csv", "table jsonl", "table parquet"])
 def test_rows_added_to_a_large_file_change_its_last_unit(tmp_path, name, reads):
     rows = start(draw := random.Random(0))["d"]
     build(tmp_path, CASES[name], {"d": rows})

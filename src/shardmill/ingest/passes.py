@@ -100,7 +100,7 @@ class Passes:
         return [*self.earlier, *(outcome.facts for outcome in outcomes)]
 
     def schema(self) -> pa.Schema | None:
-        """That of the first rows as they are now."""
+        """That of the first rows as they are now. The source gets their attributes."""
         visit, waiting, seen = self._visit(_no_action), iter(self._jobs), list[_Job]()
         self._jobs = chain(seen, waiting)
         for job in waiting:
@@ -108,7 +108,10 @@ class Passes:
             job = visit.keyed(job, self.used)
             self.used.add(key := digest(visit.keys(job)[-1], "schema"))
             if job.unit and (found := self.cache.make(key, partial(_first_schema, visit, job))):
-                return found[0]
+                schema, facts = found[0]
+                self.source.attributes |= facts.attributes
+                return schema
+        self.facts("Reading")  # Once it has seen all units, the reader may say why there are none.
         return None
 
     def regroup(self, rearrange: Callable[[Batches], Batches], what: str) -> None:
@@ -128,6 +131,7 @@ class Passes:
             again = self._visited(redone.values(), action, what) if redone else ([], [])
             for number, job, outcome in zip(redone, *again, strict=True):
                 jobs[number], outcomes[number] = job, outcome
+            _require_agreement(jobs, outcomes)
         self._jobs, self._total = jobs, sum(job.size for job in jobs)
         return outcomes
 
@@ -234,13 +238,24 @@ def _measured(measure: Callable[[Batches], Value], batches: Batches, folder: Pat
     return measure(batches)
 
 
+def _require_agreement(jobs: list[_Job], outcomes: list[Outcome[Any]]) -> None:
+    first: dict[str, Any] = {}
+    for job, outcome in zip(jobs, outcomes, strict=True):
+        for name, value in outcome.facts.attributes.items():
+            if first.setdefault(name, value) != value and isinstance(job.unit, FileUnit):
+                raise ShardmillError(
+                    f"{job.unit.paths[0]} has the {name} {value!r}, and earlier files have "
+                    f"{first[name]!r}. Give each kind of file an entry of its own."
+                )
+
+
 def _no_action(batches: Batches, folder: Path) -> None:
     """For a visit that only finds keys and rows."""
 
 
-def _first_schema(visit: _Visit, job: _Job, folder: Path) -> list[pa.Schema]:
-    batches, _ = visit.rows(job, visit.keys(job), len(visit.changes))
-    filled = (batch.schema for _, batch in batches if len(batch))
+def _first_schema(visit: _Visit, job: _Job, folder: Path) -> list[tuple[pa.Schema, Facts]]:
+    batches, facts = visit.rows(job, visit.keys(job), len(visit.changes))
+    filled = ((batch.schema, facts) for _, batch in batches if len(batch))
     return list(islice(filled, 1))
 
 

@@ -38,6 +38,8 @@ class Facts:
     """By split, the rows of earlier units: for messages about rows that name no file."""
     counts: Counter[str] = field(default_factory=Counter)
     """Whatever was dropped, cut or filled, as {"rows dropped: no gold label": 158}."""
+    attributes: dict[str, Any] = field(default_factory=dict)
+    """What the rows say of the whole input, such as the width of its windows."""
     notes: dict[str, Any] = field(default_factory=dict)
     """What has to be settled over all units, such as the labels or the types that were seen."""
 
@@ -97,7 +99,12 @@ class FileUnit:
         return list(self._loaded())
 
     def read(self, facts: Facts) -> Batches:
-        return self.reader(self, facts)
+        before = self._statuses
+        yield from self.reader(self, facts)
+        # Or these rows would be cached under the hash of other bytes.
+        for path, first, last in zip(self.paths, before, self._stat(), strict=True):
+            if first[1:] != last[1:]:
+                raise ShardmillError(f"{path} changed while it was being read. Build again.")
 
     def content(self) -> str:
         """A hash of the names and the bytes."""
@@ -113,15 +120,22 @@ class FileUnit:
 
     def stamp(self) -> str | None:
         """Stays the same only while the content does. None for files that have just changed."""
-        settled = time.time_ns() - _SETTLED_NS
+        if time.time_ns() - _SETTLED_NS < max(self._statuses)[0]:
+            return None
+        place = str(self.root), self.files, self.span, self.load, self.settings
+        return digest(place, self._statuses)
+
+    @cached_property
+    def _statuses(self) -> list[tuple[int, int, int, int]]:
+        """What the file system said of the files before their content was hashed."""
+        return self._stat()
+
+    def _stat(self) -> list[tuple[int, int, int, int]]:
         try:
             found = map(os.stat, self.paths)
-            marks = [(s.st_ctime_ns, s.st_mtime_ns, s.st_ino, s.st_size) for s in found]
+            return [(s.st_ctime_ns, s.st_mtime_ns, s.st_ino, s.st_size) for s in found]
         except OSError as error:
             raise _unreadable(error) from error
-        if max(marks)[0] > settled:
-            return None
-        return digest(str(self.root), self.files, self.span, self.load, self.settings, marks)
 
     def _loaded(self) -> Iterator[Any]:
         try:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice
@@ -13,8 +13,10 @@ import pyarrow as pa
 from shardmill.base.errors import ShardmillError
 from shardmill.ingest.source import CLASS, LABEL, Source
 from shardmill.ingest.splits import NamedSplits
+from shardmill.ingest.units import Facts
+from shardmill.readers.stretches import Part
 from shardmill.readers.tables.files import format_suffix
-from shardmill.readers.text import line_files
+from shardmill.readers.text import line_files, planning
 from shardmill.readers.text.line_files import WORDS
 from shardmill.readers.text_files import Encoded
 
@@ -53,17 +55,25 @@ class _Layout:
 def read(path: Path, options: Options) -> Source:
     source = Source((), {LABEL: CLASS})
     files = line_files.data_files(path, source.counts)
-    train_files = line_files.splits(path, files, options).get("train", [])
+    train_files = planning.splits(path, files, options).get("train", [])
     train = next(filter(None, (_layout(file, options.encoding) for file in train_files)), None)
 
-    def batches(split: str, file: Path) -> Iterator[pa.RecordBatch]:
-        if layout := _layout(file, options.encoding):
-            model = None if split == "train" else train or layout
-            rows = _sentences(file, layout, model, options, source.counts)
-            yield from line_files.batches(rows, {"words": WORDS, LABEL: WORDS}, file, path)
+    def reading(split: str) -> planning.Read:
+        return partial(_batches, options, split, None if split == "train" else train)
 
-    source.batches = line_files.read_files(path, files, options, batches, source.counts)
+    runs = planning.runs_by_split(path, files, options, reading)
+    planning.plan(source, path, files, runs)
     return source
+
+
+def _batches(
+    options: Options, split: str, train: _Layout | None, parts: Sequence[Part], facts: Facts
+) -> Iterator[pa.RecordBatch]:
+    file = parts[0].path
+    if layout := _layout(file, options.encoding):
+        model = None if split == "train" else train or layout
+        rows = _sentences(file, layout, model, options, facts.counts)
+        yield from line_files.batches(rows, {"words": WORDS, LABEL: WORDS}, parts[0])
 
 
 def _sentences(

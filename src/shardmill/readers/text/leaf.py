@@ -1,9 +1,10 @@
 """LEAF's JSON files, which hold each client's rows."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, groupby
 from math import prod
 from pathlib import Path
@@ -18,8 +19,10 @@ from shardmill.base.errors import ShardmillError
 from shardmill.ingest.arrow import record_batch
 from shardmill.ingest.source import BATCH_BYTES, CLASS, FEATURES, IMAGE, LABEL, Source
 from shardmill.ingest.splits import NamedSplits, visible_files
+from shardmill.ingest.units import Facts
 from shardmill.readers.arrays.pixels import channels_first
-from shardmill.readers.text import line_files
+from shardmill.readers.stretches import Part
+from shardmill.readers.text import planning
 from shardmill.readers.text_files import Encoded, open_text
 
 CLIENT = "client"
@@ -48,17 +51,14 @@ def read(path: Path, options: Options) -> Source:
     if not files:
         raise ShardmillError(f"{path} has no .json files. Give the folder of train/ and test/.")
     source = Source((), traits={"image": IMAGE, "features": FEATURES, LABEL: CLASS})
-    batches = line_files.read_files(
-        path, files, options, lambda split, file: _batches(file, options, source), source.counts
-    )
-    # Reading the first rows now tells the caller, through the attributes, whether they are text.
-    source.batches = chain([next(batches)], batches)
+    runs = planning.runs_by_split(path, files, options, lambda split: partial(_batches, options))
+    planning.plan(source, path, files, runs)
     return source
 
 
-def _batches(file: Path, options: Options, source: Source) -> Iterator[pa.RecordBatch]:
+def _batches(options: Options, parts: Sequence[Part], facts: Facts) -> Iterator[pa.RecordBatch]:
     """Many clients to a batch: Sent140 has 660,000, with two or three rows each."""
-    for _, alike in groupby(_clients(file, options, source), _form):
+    for _, alike in groupby(_clients(parts[0].path, options, facts), _form):
         for clients in constrained_batches(alike, BATCH_BYTES, get_len=_size, strict=False):
             yield _joined(clients)
 
@@ -85,7 +85,7 @@ def _joined(clients: tuple[Columns, ...]) -> pa.RecordBatch:
     return record_batch({name: column(name) for name in clients[0]})
 
 
-def _clients(file: Path, options: Options, source: Source) -> Iterator[Columns]:
+def _clients(file: Path, options: Options, facts: Facts) -> Iterator[Columns]:
     for user, rows in _users(file, options.encoding).items():
         place = f"{file}, user {user!r}"
         x, y = (rows.get("x"), rows.get("y")) if isinstance(rows, dict) else (None, None)
@@ -94,7 +94,7 @@ def _clients(file: Path, options: Options, source: Source) -> Iterator[Columns]:
         if not (isinstance(x, list | np.ndarray) and isinstance(y, list) and len(x) == len(y)):
             raise ShardmillError(f"{place}: `x` and `y` must be lists of one length.")
         if not y:
-            source.counts["clients with no rows in a file"] += 1
+            facts.counts["clients with no rows in a file"] += 1
             continue
         try:
             if isinstance(x, np.ndarray):
@@ -102,7 +102,7 @@ def _clients(file: Path, options: Options, source: Source) -> Iterator[Columns]:
             elif all(map(_is_tweet, x)):
                 columns = {"text": [row[_TWEET] for row in x]} | _labels(y, place)
             else:
-                columns = {"text": _runs(x, y, source.attributes, place)}
+                columns = {"text": _runs(x, y, facts.attributes, place)}
             # JSON can spell half a surrogate pair, which UTF-8 cannot.
             "".join(
                 [user, *columns.get("text", ()), *filter(None, columns.get(LABEL, ()))]

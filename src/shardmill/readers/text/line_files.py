@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +13,14 @@ from more_itertools import constrained_batches
 
 from shardmill.base.errors import ShardmillError
 from shardmill.ingest.arrow import record_batch, to_arrow
-from shardmill.ingest.splits import NamedSplits, by_split, visible_files
-from shardmill.readers.tables.files import relative
+from shardmill.ingest.splits import visible_files
+from shardmill.readers.stretches import Part
 from shardmill.readers.tables.lines import BLOCK, blocks
 from shardmill.readers.text_files import COMPRESSED_SUFFIXES, open_text
 from shardmill.store.columns import SOURCE_FILE, SOURCE_LINE
 
 TEXT, WORDS, NUMBERS = pa.string(), pa.list_(pa.string()), pa.list_(pa.int32())
-BLANK_LINES, EMPTY_FILES = "lines skipped: blank", "files skipped: no rows"
+BLANK_LINES = "lines skipped: blank"
 
 Row = tuple[int, int, Sequence[Any]]
 """The line on which a row starts, about how many characters it has, and its values."""
@@ -46,7 +46,7 @@ def bare(file: Path) -> Path:
 
 def lines(file: Path, encoding: str, option: str = "encoding") -> Iterator[str]:
     """A file's lines without their ends. A lone CR ends one only where no LF parts the text."""
-    for block in _blocks(file, encoding, option):
+    for block in _blocks(Part(file, file.name), encoding, option):
         yield from block.to_pylist()
 
 
@@ -54,12 +54,13 @@ def blank(files: Iterable[Path], encoding: str) -> bool:
     return not any(line.strip() for file in files for line in lines(file, encoding))
 
 
-def _blocks(file: Path, encoding: str, option: str = "encoding") -> Iterator[pa.Array]:
-    with open_text(file, newline="\n", encoding=encoding, option=option) as stream:
-        for number, block in enumerate(blocks(stream, str(file))):
+def _blocks(part: Part, encoding: str, option: str = "encoding") -> Iterator[pa.Array]:
+    with open_text(part.path, "\n", encoding=encoding, option=option, data=part.data) as stream:
+        for number, block in enumerate(blocks(stream, str(part.path))):
             if number == 0:
                 text = block.rstrip()
                 old_mac = "\n" not in block or ("\r" in text and "\n" not in text)
+                old_mac = old_mac and not part.stretch
             if old_mac:
                 block = block.replace("\r\n", "\n").replace("\r", "\n")
             found = pc.split_pattern(pa.array([block.removesuffix("\n")], TEXT), "\n").values
@@ -67,10 +68,11 @@ def _blocks(file: Path, encoding: str, option: str = "encoding") -> Iterator[pa.
 
 
 def side_by_side(
-    files: Sequence[Path], encoding: str, counts: Counter[str]
+    parts: Sequence[Part], encoding: str, counts: Counter[str]
 ) -> Iterator[tuple[np.ndarray, list[pa.Array]]]:
     """Lines' numbers and their texts in each file. A line is blank in all files or in none."""
-    streams, first = [_blocks(file, encoding) for file in files], 1
+    files, streams = [part.path for part in parts], [_blocks(part, encoding) for part in parts]
+    first = parts[0].stretch.line if parts[0].stretch else 1
     held: list[Any] = [None] * len(files)
     while True:
         held = [rest or next(stream, None) for rest, stream in zip(held, streams, strict=True)]
@@ -98,60 +100,27 @@ def _filled(texts: pa.Array) -> np.ndarray:
 
 
 def parallel(
-    files: Sequence[Path], encoding: str, counts: Counter[str]
+    parts: Sequence[Part], encoding: str, counts: Counter[str]
 ) -> Iterator[tuple[int, tuple[str, ...]]]:
     """`side_by_side`, a line at a time."""
-    for numbers, columns in side_by_side(files, encoding, counts):
+    for numbers, columns in side_by_side(parts, encoding, counts):
         texts = zip(*(column.to_pylist() for column in columns), strict=True)
         yield from zip(numbers.tolist(), texts, strict=True)
 
 
-def sourced(
-    columns: Mapping[str, pa.Array], numbers: Any, file: Path, root: Path
-) -> pa.RecordBatch:
+def sourced(columns: Mapping[str, pa.Array], numbers: Any, part: Part) -> pa.RecordBatch:
     """Rows of one file, with `source_file` and the `numbers` of their lines as `source_line`."""
-    name = pa.repeat(pa.scalar(relative(file, root), TEXT), len(numbers))
+    name = pa.repeat(pa.scalar(part.name, TEXT), len(numbers))
     places = {SOURCE_FILE: name, SOURCE_LINE: np.asarray(numbers, np.int64)}
     return record_batch({**columns, **places})
 
 
-def splits(root: Path, files: Sequence[Path], options: NamedSplits) -> dict[str, list[Path]]:
-    """The files by split, without those of no bytes, which need not be named for one."""
-    return by_split(root, [file for file in files if file.stat().st_size], options.splits_from)
-
-
-def read_files(
-    root: Path,
-    files: Sequence[Path],
-    options: NamedSplits,
-    read: Callable[[str, Path], Iterable[pa.RecordBatch]],
-    counts: Counter[str],
-) -> Iterator[tuple[str, pa.RecordBatch]]:
-    """The batches that `read` gives for each split and file.
-
-    A file with no rows is counted, and it is an error if all are so.
-    """
-    filled: set[Path] = set()
-    for split, group in splits(root, files, options).items():
-        for file in group:
-            for batch in read(split, file):
-                filled.add(file)
-                yield split, batch
-    count_empty(files, filled, counts)
-
-
-def count_empty(files: Sequence[Path], filled: set[Path], counts: Counter[str]) -> None:
-    if not filled:
-        raise ShardmillError(f"{files[0]} has no rows to keep. Check `input`, or give it its rows.")
-    counts[EMPTY_FILES] += len(files) - len(filled)
-
-
 def batches(
-    rows: Iterable[Row], columns: Mapping[str, pa.DataType], file: Path, root: Path
+    rows: Iterable[Row], columns: Mapping[str, pa.DataType], part: Part
 ) -> Iterator[pa.RecordBatch]:
     """The rows of one file, with `source_file` and `source_line`."""
     for run in constrained_batches(rows, BLOCK, get_len=lambda row: row[1] + 32, strict=False):
         numbers, values = [row[0] for row in run], [row[2] for row in run]
         by_column = zip(columns.items(), zip(*values, strict=True), strict=True)
         made = {name: pa.array(column, kind) for (name, kind), column in by_column}
-        yield sourced(made, numbers, file, root)
+        yield sourced(made, numbers, part)

@@ -2,9 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from operator import and_
 from pathlib import Path
 from typing import Annotated
@@ -16,10 +16,11 @@ from pydantic import Field
 from shardmill.base.errors import ShardmillError, suggest
 from shardmill.ingest.source import CLASS, LABEL, Source
 from shardmill.ingest.splits import SPLIT_WORDS, NamedSplits, by_split
-from shardmill.ingest.units import Batches
+from shardmill.ingest.units import Facts
+from shardmill.readers.stretches import Part
 from shardmill.readers.tables.cells import names_among
 from shardmill.readers.tables.lines import MOST_ROW_CHARACTERS
-from shardmill.readers.text import line_files
+from shardmill.readers.text import line_files, planning
 from shardmill.readers.text.line_files import TEXT
 from shardmill.readers.text_files import Encoded, open_text
 from shardmill.store.columns import SOURCE_FILE, SOURCE_LINE, Traits
@@ -76,33 +77,29 @@ def read(path: Path, options: Options) -> Source:
     source.traits |= {LABEL: CLASS} if labels else {}
     used = [file for group in columns.values() for file in group]
     source.counts["files skipped: in no column"] += len({*files} - {*used})
-    source.batches = _batches(path, columns, used, options, source.counts)
+    runs = []
+    for split, group in by_split(path, used, options.splits_from).items():
+        groups = {name: {*group} & {*found} for name, found in columns.items()}
+        if split != "train" and line_files.blank(groups.get(LABEL, ()), options.encoding):
+            groups.pop(LABEL, None)
+        reading = partial(_batches, list(columns), list(groups), options)
+        runs.append(planning.Run(split, reading, _paired(groups, split, path)))
+    planning.plan(source, path, used, runs, cut=None if options.whole else options.encoding)
     return source
 
 
 def _batches(
-    root: Path,
-    columns: dict[str, list[Path]],
-    used: list[Path],
-    options: Options,
-    counts: Counter[str],
-) -> Batches:
-    filled: set[Path] = set()
-    for split, files in by_split(root, used, options.splits_from).items():
-        groups = {name: {*files} & {*group} for name, group in columns.items()}
-        if split != "train" and line_files.blank(groups.get(LABEL, ()), options.encoding):
-            groups.pop(LABEL, None)
-        for together in _paired(groups, split, root):
-            if options.whole:
-                parts = _as_one_row(together[0], options.encoding)
-            else:
-                parts = line_files.side_by_side(together, options.encoding, counts)
-            for numbers, texts in parts:
-                filled.update(together)
-                found = dict(zip(groups, texts, strict=True))
-                named = {name: found.get(name) or pa.nulls(len(numbers), TEXT) for name in columns}
-                yield split, line_files.sourced(named, numbers, together[0], root)
-    line_files.count_empty(used, filled, counts)
+    columns: list[str], given: list[str], options: Options, parts: Sequence[Part], facts: Facts
+) -> Iterator[pa.RecordBatch]:
+    """Each of `parts` is one of the columns `given`. The other columns are null."""
+    if options.whole:
+        runs = _as_one_row(parts[0].path, options.encoding)
+    else:
+        runs = line_files.side_by_side(parts, options.encoding, facts.counts)
+    for numbers, texts in runs:
+        found = dict(zip(given, texts, strict=True))
+        named = {name: found.get(name) or pa.nulls(len(numbers), TEXT) for name in columns}
+        yield line_files.sourced(named, numbers, parts[0])
 
 
 def _paired(groups: dict[str, set[Path]], split: str, root: Path) -> list[tuple[Path, ...]]:

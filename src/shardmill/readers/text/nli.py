@@ -1,9 +1,12 @@
 """Natural language inference: SNLI, MultiNLI, the GLUE layouts and parallel line files."""
 
 from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
+from typing import Any, cast
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,11 +16,12 @@ from shardmill.ingest.arrow import record_batch
 from shardmill.ingest.classes import canonical, place_of
 from shardmill.ingest.source import CLASS, LABEL, Source
 from shardmill.ingest.splits import NamedSplits, split_named
-from shardmill.ingest.units import Batches
+from shardmill.ingest.units import Batches, Facts, FileUnit
+from shardmill.readers.stretches import Part
 from shardmill.readers.tables.cells import NoRowsError, as_text, folded
 from shardmill.readers.tables.files import format_suffix, read_cells, relative
 from shardmill.readers.tables.layout import Dialect
-from shardmill.readers.text import line_files, lines
+from shardmill.readers.text import line_files, lines, planning
 from shardmill.store.columns import Traits
 
 CLASSES = ("entailment", "neutral", "contradiction")
@@ -32,6 +36,7 @@ _SPELLINGS = {
 }
 _FORMATS = (".jsonl", ".json", ".parquet", ".tsv", ".csv", ".txt")
 """Of one file in several formats, the first here is read."""
+_NOTE = "nli"
 _NO_GOLD = ["-", "-1", "hidden"]
 
 
@@ -53,9 +58,18 @@ def read(path: Path, options: Options) -> Source:
     else:
         chosen = files if path.is_file() else _one_of_each(path, files)
         source.counts["files skipped: copies, or not rows"] += len(files) - len(chosen)
-        source.batches = _tables(path, chosen, options, source.counts)
+        planning.plan(source, path, chosen, _runs(path, chosen, options))
+    units, settle = cast(Callable[[int], list[FileUnit]], source.units), source.settle
+
+    def settled(planned: list[Any], facts: list[Facts]) -> Sequence[Any]:
+        source.classes = _classes([found.notes[_NOTE] for found in facts])
+        return settle(planned, facts)
+
+    source.units = lambda size: [
+        replace(u, reader=partial(_labelled, u.reader)) for u in units(size)
+    ]
+    source.classes, source.settle = CLASSES, settled
     source.dropped_as = "rows dropped: no gold label"
-    source.batches = _labelled(source.batches, source)
     return source
 
 
@@ -74,28 +88,40 @@ def _one_of_each(root: Path, files: list[Path]) -> list[Path]:
     return sorted(chosen.values())
 
 
-def _tables(root: Path, files: list[Path], options: Options, counts: Counter[str]) -> Batches:
-    splits = line_files.splits(root, files, options)
+def _runs(root: Path, files: list[Path], options: Options) -> list[planning.Run]:
     found: dict[tuple[str, Path], dict[str, str]] = {}
-    for split, group in splits.items():
+    for split, group in planning.splits(root, files, options).items():
         for file in group:
             # GLUE's test files have no labels, and one of them alone is read as `train`.
             labelled = split == "train" and split_named(file.name) != "test"
             with suppress(NoRowsError):
                 found[split, file] = _columns(file, relative(file, root), options, labelled)
-    line_files.count_empty(files, {file for _, file in found}, counts)
     stored = [name for name in _SPELLINGS if any(name in columns for columns in found.values())]
-    for (split, file), columns in found.items():
-        wanted = [*columns.values()]
-        for cells in read_cells(file, relative(file, root), options, wanted, counts, only=True):
-            made = {name: pa.repeat("-" if name == LABEL else "", len(cells)) for name in stored}
-            for name, spelling in columns.items():
-                values = as_text(cells[spelling])
-                if values.null_count and name in SENTENCES:
-                    place = cells.place(values.is_null().index(True).as_py())
-                    raise ShardmillError(f"{place} has no {spelling!r}. Fill it in.")
-                made[name] = values.fill_null("")
-            yield split_of(split, file, root), record_batch(made | cells.sources())
+    return [
+        planning.Run(
+            split_of(split, file, root), partial(_table, columns, stored, options), [[file]]
+        )
+        for (split, file), columns in found.items()
+    ]
+
+
+def _table(
+    columns: dict[str, str],
+    stored: list[str],
+    options: Options,
+    parts: Sequence[Part],
+    facts: Facts,
+) -> Iterator[pa.RecordBatch]:
+    (part,), wanted = parts, [*columns.values()]
+    for cells in read_cells(part.path, part.name, options, wanted, facts.counts, only=True):
+        made = {name: pa.repeat("-" if name == LABEL else "", len(cells)) for name in stored}
+        for name, spelling in columns.items():
+            values = as_text(cells[spelling])
+            if values.null_count and name in SENTENCES:
+                place = cells.place(values.is_null().index(True).as_py())
+                raise ShardmillError(f"{place} has no {spelling!r}. Fill it in.")
+            made[name] = values.fill_null("")
+        yield record_batch(made | cells.sources())
 
 
 def split_of(split: str, file: Path, root: Path) -> str:
@@ -126,25 +152,39 @@ def _columns(file: Path, name: str, dialect: Dialect, labelled: bool) -> dict[st
     return columns
 
 
-def _labelled(batches: Batches, source: Source) -> Batches:
-    """Make `-` and its like null, and give the usual classes their usual order.
+@dataclass
+class _Found:
+    """The labels of a unit, by split."""
 
-    A blank is no such mark: among labels, it is an error.
-    """
-    seen, labelled, blanks = set(), {"train"}, dict[str, str]()
-    for split, batch in batches:
+    labels: dict[str, set[Any]] = field(default_factory=dict)
+    blanks: dict[str, str] = field(default_factory=dict)
+    """The place of the first blank one."""
+
+
+def _labelled(read: Callable[[FileUnit, Facts], Batches], unit: FileUnit, facts: Facts) -> Batches:
+    """Make `-` and its like null, and spell the usual classes in one way."""
+    found = facts.notes[_NOTE] = _Found()
+    for split, batch in read(unit, facts):
         if LABEL in batch.schema.names:
             plain = pc.utf8_lower(pc.utf8_trim_whitespace(batch[LABEL].fill_null("")))
             if (row := plain.index("").as_py()) >= 0:
-                blanks.setdefault(split, place_of(batch, row, split, 0))
+                found.blanks.setdefault(split, place_of(batch, row, split, 0))
             labels = pc.if_else(pc.is_in(plain, pa.array(CLASSES)), plain, batch[LABEL])
             labels = pc.if_else(pc.is_in(plain, pa.array([*_NO_GOLD, ""])), None, labels)
             batch = batch.set_column(batch.schema.get_field_index(LABEL), LABEL, labels)
-            if found := labels.drop_null().unique().to_pylist():
-                seen |= set(map(canonical, found))
-                labelled.add(split)
-            if split in labelled and split in blanks:
-                raise ShardmillError(f"{blanks[split]} has no label. Give it one, or `-` for none.")
+            distinct = labels.drop_null().unique().to_pylist()
+            found.labels.setdefault(split, set()).update(map(canonical, distinct))
         yield split, batch
-    if seen & set(CLASSES[1:]) or seen in ({CLASSES[0]}, {0, 1, 2}):
-        source.classes = CLASSES
+
+
+def _classes(units: list[_Found]) -> Sequence[str] | None:
+    """The usual classes in their usual order, if the labels are those.
+
+    A blank does not mark a row as having no gold label: among labels, it is an error.
+    """
+    labelled = {"train"} | {split for u in units for split, labels in u.labels.items() if labels}
+    for split, place in (blank for unit in units for blank in unit.blanks.items()):
+        if split in labelled:
+            raise ShardmillError(f"{place} has no label. Give it one, or `-` for none.")
+    seen = {label for unit in units for labels in unit.labels.values() for label in labels}
+    return CLASSES if seen & set(CLASSES[1:]) or seen in ({CLASSES[0]}, {0, 1, 2}) else None

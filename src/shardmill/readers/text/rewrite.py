@@ -2,9 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,8 +14,10 @@ from pydantic import Field
 from shardmill.base.errors import ShardmillError, suggest
 from shardmill.ingest.source import Source
 from shardmill.ingest.splits import NamedSplits
+from shardmill.ingest.units import Facts
+from shardmill.readers.stretches import Part
 from shardmill.readers.tables.cells import names_among
-from shardmill.readers.text import line_files
+from shardmill.readers.text import line_files, planning
 from shardmill.readers.text.line_files import NUMBERS, TEXT, WORDS
 from shardmill.readers.text_files import Encoded
 from shardmill.store.columns import Traits
@@ -59,15 +61,24 @@ def read(path: Path, options: Options) -> Source:
     source.counts["files skipped: other domains"] += len(suffixes) - len(chosen)
     if rules := _rules(files, options, path):
         source.attributes["rules"] = rules
-
-    def batches(split: str, file: Path) -> Iterator[pa.RecordBatch]:
-        tags = _tags(file, files, options.encoding, required=split == "train")
-        columns = {"words": WORDS, **(TAG_COLUMNS if tags else {})}
-        rows = _rows(file, tags, suffixes[file], len(rules), options.encoding, source.counts)
-        return line_files.batches(rows, columns | {"reference": TEXT, "domain": TEXT}, file, path)
-
-    source.batches = line_files.read_files(path, chosen, options, batches, source.counts)
+    runs, used = [], list(chosen)
+    for split, group in planning.splits(path, chosen, options).items():
+        for file in group:
+            tags = _tags(file, files, options.encoding, required=split == "train")
+            used += [tags] if tags else []
+            reading = partial(_batches, suffixes[file], len(rules), options.encoding)
+            runs.append(planning.Run(split, reading, [[file, tags] if tags else [file]]))
+    planning.plan(source, path, used, runs)
     return source
+
+
+def _batches(
+    suffix: str, rules: int, encoding: str, parts: Sequence[Part], facts: Facts
+) -> Iterator[pa.RecordBatch]:
+    """From a file of sentences, and their tags if they have any."""
+    columns = {"words": WORDS, **(TAG_COLUMNS if parts[1:] else {})}
+    rows = _rows(parts, suffix, rules, encoding, facts.counts)
+    return line_files.batches(rows, columns | {"reference": TEXT, "domain": TEXT}, parts[0])
 
 
 def _rules(files: list[Path], options: Options, root: Path) -> list[str]:
@@ -94,10 +105,10 @@ def _tags(sentences: Path, files: list[Path], encoding: str, required: bool) -> 
 
 
 def _rows(
-    file: Path, tag_file: Path | None, suffix: str, rules: int, encoding: str, counts: Counter[str]
+    parts: Sequence[Part], suffix: str, rules: int, encoding: str, counts: Counter[str]
 ) -> Iterator[line_files.Row]:
-    files = [file, tag_file] if tag_file else [file]
-    for number, (sentence, *tags) in line_files.parallel(files, encoding, counts):
+    file, tag_file = parts[0].path, parts[-1].path
+    for number, (sentence, *tags) in line_files.parallel(parts, encoding, counts):
         text, _, reference = sentence.partition("\t")
         words = re.findall("[^ ]+", text)
         if "|" not in words or words[-1] != "*":

@@ -1,8 +1,10 @@
 """The Stanford Sentiment Treebank: a bracketed tree on each line, labelled 0 to 4 at each node."""
 
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
@@ -11,7 +13,9 @@ import xxhash
 from shardmill.base.errors import ShardmillError
 from shardmill.ingest.source import CLASS, LABEL, Source
 from shardmill.ingest.splits import NamedSplits
-from shardmill.readers.text import line_files
+from shardmill.ingest.units import Facts
+from shardmill.readers.stretches import Part
+from shardmill.readers.text import line_files, planning
 from shardmill.readers.text.line_files import TEXT
 from shardmill.readers.text_files import Encoded
 from shardmill.store.columns import Traits
@@ -44,38 +48,45 @@ class Options(Encoded, NamedSplits):
 def read(path: Path, options: Options) -> Source:
     source = Source((), {"text": Traits(served=True), LABEL: CLASS})
     source.classes = BINARY_CLASSES if options.binary else CLASSES
-
-    def rows(file: Path, phrases: bool) -> Iterator[line_files.Row]:
-        for number, (line,) in line_files.parallel([file], options.encoding, source.counts):
-            try:
-                words, nodes = parse_tree(line)
-            except ValueError as error:
-                raise ShardmillError(
-                    f"{file}, line {number}: {error}. A tree looks like (3 (2 Good) (3 fun))."
-                ) from None
-            tree = xxhash.xxh3_64_intdigest(" ".join(words).encode()) >> 1
-            for label, start, stop in nodes if phrases else nodes[:1]:
-                if options.binary and label == 2:
-                    source.counts["rows dropped: neutral"] += 1
-                    continue
-                text = " ".join(words[start:stop])
-                if options.unescape:
-                    text = _ESCAPE.sub(lambda found: _PLAIN.get(found[0], found[0][1]), text)
-                if options.binary and label != HIDDEN:
-                    label = int(label > 2)
-                yield number, len(text), (text, label, tree) if options.phrases else (text, label)
-
-    columns = {"text": TEXT, LABEL: pa.int8()}
     if options.phrases:
-        columns["tree"], source.attributes["split_by"] = pa.int64(), "tree"
-
-    def batches(split: str, file: Path) -> Iterator[pa.RecordBatch]:
-        found = rows(file, options.phrases and split == "train")
-        return line_files.batches(found, columns, file, path)
-
+        source.attributes["split_by"] = "tree"
     files = line_files.data_files(path, source.counts)
-    source.batches = line_files.read_files(path, files, options, batches, source.counts)
+    runs = planning.runs_by_split(
+        path, files, options, lambda split: partial(_batches, options, split == "train")
+    )
+    planning.plan(source, path, files, runs, cut=options.encoding)
     return source
+
+
+def _batches(
+    options: Options, train: bool, parts: Sequence[Part], facts: Facts
+) -> Iterator[pa.RecordBatch]:
+    columns = {"text": TEXT, LABEL: pa.int8()} | ({"tree": pa.int64()} if options.phrases else {})
+    rows = _rows(options, options.phrases and train, parts[0], facts.counts)
+    return line_files.batches(rows, columns, parts[0])
+
+
+def _rows(
+    options: Options, phrases: bool, part: Part, counts: Counter[str]
+) -> Iterator[line_files.Row]:
+    for number, (line,) in line_files.parallel([part], options.encoding, counts):
+        try:
+            words, nodes = parse_tree(line)
+        except ValueError as error:
+            raise ShardmillError(
+                f"{part.path}, line {number}: {error}. A tree looks like (3 (2 Good) (3 fun))."
+            ) from None
+        tree = xxhash.xxh3_64_intdigest(" ".join(words).encode()) >> 1
+        for label, start, stop in nodes if phrases else nodes[:1]:
+            if options.binary and label == 2:
+                counts["rows dropped: neutral"] += 1
+                continue
+            text = " ".join(words[start:stop])
+            if options.unescape:
+                text = _ESCAPE.sub(lambda found: _PLAIN.get(found[0], found[0][1]), text)
+            if options.binary and label != HIDDEN:
+                label = int(label > 2)
+            yield number, len(text), (text, label, tree) if options.phrases else (text, label)
 
 
 def parse_tree(line: str) -> tuple[list[str], list[list[int]]]:

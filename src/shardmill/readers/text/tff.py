@@ -1,8 +1,7 @@
 """TensorFlow Federated's HDF5 files, which have a group of arrays for each client."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -15,8 +14,11 @@ from shardmill.base.errors import ShardmillError
 from shardmill.ingest.arrow import record_batch
 from shardmill.ingest.source import CLASS, IMAGE, LABEL, Source, rows_per_batch
 from shardmill.ingest.splits import NamedSplits, by_split, files_ending
+from shardmill.ingest.units import Facts
 from shardmill.readers import hdf5_files
 from shardmill.readers.arrays.pixels import channels_first
+from shardmill.readers.stretches import Part
+from shardmill.readers.text import planning
 from shardmill.readers.text.leaf import CLIENT
 
 _COLUMNS = {"pixels": "image", "snippets": "text"}
@@ -31,29 +33,25 @@ class Options(NamedSplits):
 def read(path: Path, options: Options) -> Source:
     files = files_ending(path, ".h5", ".hdf5")
     source = Source((), traits={"image": IMAGE, LABEL: CLASS})
-    batches = (
-        (split, batch)
-        for split, group in by_split(path, files, options.splits_from).items()
-        for file in group
-        for batch in _batches(file, source)
-    )
-    if first := next(batches, None):
-        source.batches = chain([first], batches)
-        if "text" in first[1].schema.names:
-            source.attributes["window"] = _SHAKESPEARE_WINDOW
+    groups = by_split(path, files, options.splits_from).items()
+    runs = [planning.Run(split, _batches, [[file] for file in group]) for split, group in groups]
+    planning.plan(source, path, files, runs)
     return source
 
 
-def _batches(file: Path, source: Source) -> Iterator[pa.RecordBatch]:
+def _batches(parts: Sequence[Part], facts: Facts) -> Iterator[pa.RecordBatch]:
+    file = parts[0].path
     with hdf5_files.opened(file) as root:
         examples = _member(root, "examples", h5py.Group, file)
         for client in sorted(examples):
             group = _member(examples, client, h5py.Group, file)
             arrays = {key: _member(group, key, h5py.Dataset, file) for key in sorted(group)}
+            if "snippets" in arrays:
+                facts.attributes["window"] = _SHAKESPEARE_WINDOW
             if any(array.size for array in arrays.values()):
                 yield from _client(client, arrays, f"{file}, client {client!r}")
             else:
-                source.counts["clients with no rows in a file"] += 1
+                facts.counts["clients with no rows in a file"] += 1
 
 
 def _member(group: h5py.Group, key: str, kind: type, file: Path) -> Any:
