@@ -15,6 +15,7 @@ from scipy.io import savemat
 import layouts
 from layouts import encoded, idx, noise, pickled, saved
 from shardmill import ShardmillError
+from shardmill.ingest.units import UNIT_BYTES, Facts
 from shardmill.readers import reader
 from shardmill.readers.arrays import pickles
 from stored import build, mutants, put
@@ -66,7 +67,8 @@ def test_damage_is_an_error_that_a_user_can_read(tmp_path, case):
                 archive.writestr(name, data)
         else:
             put(tmp_path / name, data)
-        batches = [batch for _, batch in module.read(tmp_path, options).batches]
+        units = module.read(tmp_path, options).plan(UNIT_BYTES)
+        batches = [batch for unit in units for _, batch in unit.read(Facts())]
         for batch in batches:
             batch.validate(full=True)
         return sum(map(len, batches))

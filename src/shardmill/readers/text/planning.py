@@ -23,6 +23,7 @@ from shardmill.readers.stretches import (
     mapped,
     stretches,
 )
+from shardmill.readers.tables.files import relative
 
 EMPTY_FILES = "files skipped: no rows"
 
@@ -70,15 +71,13 @@ def plan(
     def settle(planned: list[Any], facts: list[Facts]) -> list[Any]:
         filled = {name for found in facts for name in found.notes.get(_FILLED, ())}
         if not filled:
-            raise no_rows(files[0])
-        source.counts[EMPTY_FILES] += len(files) - len(filled)
+            raise ShardmillError(
+                f"{files[0]} has no rows to keep. Check `input`, or give it its rows."
+            )
+        source.counts[EMPTY_FILES] += sum(relative(file, root) not in filled for file in files)
         return planned
 
     source.units, source.settle = units, settle
-
-
-def no_rows(file: Path) -> ShardmillError:
-    return ShardmillError(f"{file} has no rows to keep. Check `input`, or give it its rows.")
 
 
 def _units(run: Run, root: Path, size: int, cut: str | None) -> list[PartsUnit]:

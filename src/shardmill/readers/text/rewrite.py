@@ -61,14 +61,13 @@ def read(path: Path, options: Options) -> Source:
     source.counts["files skipped: other domains"] += len(suffixes) - len(chosen)
     if rules := _rules(files, options, path):
         source.attributes["rules"] = rules
-    runs, used = [], list(chosen)
+    runs = []
     for split, group in planning.splits(path, chosen, options).items():
         for file in group:
             tags = _tags(file, files, options.encoding, required=split == "train")
-            used += [tags] if tags else []
             reading = partial(_batches, suffixes[file], len(rules), options.encoding)
             runs.append(planning.Run(split, reading, [[file, tags] if tags else [file]]))
-    planning.plan(source, path, used, runs)
+    planning.plan(source, path, chosen, runs)
     return source
 
 
