@@ -89,12 +89,20 @@ def read_ids(data: bytes) -> np.ndarray:
 
 def upright_size(data: bytes) -> tuple[int, int]:
     """The height and width that `read_pixels` gives when it does not scale."""
+    return upright_layout(data)[0]
+
+
+def upright_layout(data: bytes) -> tuple[tuple[int, int], int]:
+    """`upright_size`, and the EXIF orientation by which the file's pixels are turned."""
     if layout := jpeg_layout(data, False):
-        return layout[0]
+        return layout
     picture = Image.open(io.BytesIO(data), formats=tuple(FORMATS))
+    if picture.format == "PNG" and _HARMLESS_CHUNKS.issuperset(dict(_png_chunks(data))):
+        return picture.size[::-1], 1  # To look for EXIF, Pillow would decode it.
+    orientation = picture.getexif().get(_ORIENTATION, 1)
     if picture.format not in ("JPEG", "MPO"):  # Some formats turn a picture as they load it.
-        return ImageOps.exif_transpose(picture).size[::-1]
-    return picture.size if picture.getexif().get(_ORIENTATION) in SIDEWAYS else picture.size[::-1]
+        return ImageOps.exif_transpose(picture).size[::-1], orientation
+    return picture.size if orientation in SIDEWAYS else picture.size[::-1], orientation
 
 
 def jpeg_layout(data: bytes, grey: bool) -> tuple[tuple[int, int], int] | None:

@@ -49,7 +49,7 @@ def _moments(cube: np.ndarray) -> np.ndarray:
     if cube.dtype == np.uint8 and cube.size:
         size = channels.shape[1]
         total = channels.sum(1, np.uint64 if size > 1 << 24 else np.uint32).astype(np.float64)
-        squared = np.square(channels, dtype=np.uint16).sum(1, np.uint64)
+        squared = np.square(channels, dtype=np.uint16).sum(1, "u8" if size > 1 << 16 else "u4")
         spread = squared - total * total / size
         count = np.full(len(channels), size)
         return np.array([count, total / size, spread, channels.min(1), channels.max(1)])
