@@ -7,9 +7,7 @@ from shardmill.base.errors import ShardmillError
 from shardmill.ingest.classes import canonical
 from shardmill.ingest.splits import SPLIT_WORDS, Folder, SplitsFrom, split_named
 from shardmill.readers.images.false_classes import names_no_class
-
-Folders = dict[Folder, list[str]]
-"""Each folder that has images, with their names, in sorted order."""
+from shardmill.readers.images.listing import Folders
 
 
 def splits_and_classes(

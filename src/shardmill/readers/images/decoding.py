@@ -17,7 +17,16 @@ from shardmill.ingest.executor import thread_map
 from shardmill.ingest.source import IMAGE, INPUT_KEY, Source
 from shardmill.ingest.units import Batches, Facts, FileUnit
 from shardmill.readers.images.placement import Fit, Placement
-from shardmill.store.columns import Traits
+from shardmill.readers.images.targets import (
+    BOX_TRAITS,
+    BOXES,
+    MASK,
+    Targets,
+    box_columns,
+    placed,
+    turned,
+)
+from shardmill.store.columns import Traits, size_column, tiles_column
 
 if TYPE_CHECKING:  # It imports numba, which is slow to load and often not needed.
     from shardmill.images.encoded import Encoding, Stored
@@ -60,10 +69,18 @@ class Decoding:
             raise ShardmillError("`max_side` and `quality` are for `store: jpeg`. Add that.")
 
 
+def own_columns(*targets: str) -> set[str]:
+    """The names that no other column can have, however the pictures are stored."""
+    names = ["image", *targets, *(BOX_TRAITS if BOXES in targets else ())]
+    return {*names, *map(size_column, names), *map(tiles_column, names)}
+
+
 class Picture(NamedTuple):
     name: str
     """For messages."""
     data: bytes
+    targets: Callable[[], Targets] | None = None
+    """Makes its mask and boxes, on the thread that needs them."""
 
 
 class _MixedSizesError(ShardmillError):
@@ -79,32 +96,40 @@ class Decoder:
     """The height and width of the stored pixels. None if the rows stay encoded."""
     keyed: bool = False
     """Whether to hash each picture as well, in a way that no option changes."""
+    targets: tuple[str, ...] = ()
+    """Which of `mask` and `boxes` the pictures come with."""
     first: str = field(default="", compare=False)
     """The image that decided the size, where no option did."""
 
     @classmethod
-    def like(cls, given: Decoding, pictures: Iterable[Picture]) -> "Decoder":
+    def like(cls, given: Decoding, pictures: Iterable[Picture], *targets: str) -> "Decoder":
         """The decoder for a set that starts with `pictures`."""
         options = Decoding(**{name: getattr(given, name) for name in vars(Decoding())})
         if options.size or options.store in ("original", "jpeg"):
             side = options.size
-            return cls(options, (side, side) if isinstance(side, int) else side)
+            return cls(options, (side, side) if isinstance(side, int) else side, targets=targets)
         firsts: dict[tuple[int, int], str] = {}
-        for name, data in islice(pictures, 1 if options.store else _SAMPLE):
+        for name, data, _ in islice(pictures, 1 if options.store else _SAMPLE):
             with named(name):
                 firsts.setdefault(upright_size(data), name)
             if len(firsts) > 1:
-                return cls(options, None)
+                return cls(options, None, targets=targets)
         size, first = next(iter(firsts.items()), ((1, 1), ""))
-        return cls(options, size, first=first)
+        return cls(options, size, targets=targets, first=first)
 
     @property
     def fingerprint(self) -> object:
-        return self.options, self.size, self.keyed
+        return self.options, self.size, self.keyed, self.targets
 
     @property
     def traits(self) -> dict[str, Traits]:
-        return {"image": IMAGE if self.size else self._encoding().traits()}
+        image, mask = IMAGE, Traits(role="mask", served=True)
+        if not self.size:
+            from shardmill.images import encoded
+
+            image, mask = self._encoding().traits(), encoded.MASK
+        masks = {MASK: mask} if MASK in self.targets else {}
+        return {"image": image} | masks | (BOX_TRAITS if BOXES in self.targets else {})
 
     @property
     def row_bytes(self) -> int:
@@ -118,21 +143,22 @@ class Decoder:
     def columns(self, pictures: Sequence[Picture], counts: Counter[str]) -> dict[str, Any]:
         """The columns for one picture or more, made on the cores that no other unit is using."""
         images = np.empty((len(pictures), *self._shape), np.uint8)
-        stored: list[Stored] = []
-        keys: list[int] = []
-        step = -(-len(pictures) // _JOBS)
+        step, made = -(-len(pictures) // _JOBS), _Part()
         starts = range(0, len(pictures), step)
         jobs = ((pictures[at : at + step], images[at : at + step]) for at in starts)
         for part in thread_map(self._job, jobs):
-            stored += part.stored
-            keys += part.keys
-            counts.update(part.counts)
-        columns: dict[str, Any] = {"image": images}
-        if not self.size:
+            made.extend(part)
+        counts.update(made.counts)
+        if self.size:
+            columns: dict[str, Any] = {"image": images}
+            columns |= {MASK: np.stack(made.masks)} if made.masks else {}
+        else:
             from shardmill.images.encoded import as_columns
 
-            columns = as_columns("image", stored)
-        return columns | ({INPUT_KEY: np.array(keys, np.uint64)} if self.keyed else {})
+            columns = as_columns("image", made.stored)
+            columns |= as_columns(MASK, made.masks) if made.masks else {}
+        columns |= box_columns(made.boxes) if made.boxes else {}
+        return columns | ({INPUT_KEY: np.array(made.keys, np.uint64)} if self.keyed else {})
 
     def _job(self, job: tuple[Sequence[Picture], np.ndarray]) -> "_Part":
         part = _Part()
@@ -144,7 +170,24 @@ class Decoder:
                 self._encode(picture, part)
             if self.keyed:
                 part.keys.append(self._key(picture, pixels))
+            if picture.targets:
+                self._follow(turned(picture.targets(), *picture[:2], part.counts), part)
         return part
+
+    def _follow(self, targets: Targets, part: "_Part") -> None:
+        """Bring upright targets to the size of the image that was just stored."""
+        size, fit = (
+            (self.size, self.options.fit) if self.size else (part.stored[-1].size, "stretch")
+        )
+        targets = placed(targets, Placement.of(targets.size or size, size, fit), part.counts)
+        if targets.boxes is not None:
+            part.boxes.append(targets.boxes)
+        if targets.mask is not None and self.size:
+            part.masks.append(targets.mask)
+        elif targets.mask is not None:
+            from shardmill.images.encoded import encode_mask
+
+            part.masks.append(encode_mask(np.ascontiguousarray(targets.mask)))
 
     def _decode(self, picture: Picture, out: np.ndarray, part: "_Part") -> np.ndarray:
         _, height, width = out.shape
@@ -197,7 +240,16 @@ class _Part:
 
     stored: "list[Stored]" = field(default_factory=list)
     keys: list[int] = field(default_factory=list)
+    masks: list[Any] = field(default_factory=list)
+    boxes: list[np.ndarray] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=Counter)
+
+    def extend(self, later: "_Part") -> None:
+        self.stored += later.stored
+        self.keys += later.keys
+        self.masks += later.masks
+        self.boxes += later.boxes
+        self.counts.update(later.counts)
 
 
 def _pixels(

@@ -3,7 +3,7 @@
 import csv
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path, PurePosixPath
@@ -11,6 +11,7 @@ from typing import Any
 
 from shardmill.base.errors import ShardmillError
 from shardmill.ingest.splits import SPLIT_WORDS, Folder
+from shardmill.readers.images.listing import Folders, prefix_of
 
 TABLES = {".csv", ".tsv", ".json", ".jsonl", ".parquet", ".xml", ".xlsx", ".mat"}
 
@@ -28,6 +29,16 @@ _SAMPLED_ROWS = 2000
 _REMEDY = "Sort the images into a folder for each class, or set `labelled: false` to do without."
 
 
+def table_hint(root: Path, tables: Sequence[Path]) -> str:
+    """The sentence that tells how to read labels that lie beside the images, if any do."""
+    readable = [table for table in tables if table.suffix.lower() not in (".xml", ".mat", ".xlsx")]
+    if not readable:
+        return ""
+    name = readable[0].relative_to(root).as_posix()
+    coco = f", or `coco: {name}` if it is in COCO's format" if name.endswith(".json") else ""
+    return f" To take labels from a table, add `table: {name}` with `file` and `label`{coco}."
+
+
 def names_no_class(folder: str) -> bool:
     """Whether a name such as `images`, `unknown` or `train2017` only says that files lie there."""
     words = re.findall(r"[^\W\d_]+", folder.lower())
@@ -42,33 +53,35 @@ def refuse_masks(root: Path, folders: Iterable[Folder]) -> None:
         if tuple(above) in images and _MASKS.fullmatch(name):
             raise ShardmillError(
                 f"{root.joinpath(*above, name)} seems to hold masks for the folder "
-                f"{images[tuple(above)]!r} beside it, and `image-folder` reads no masks. Move it "
-                "out of the input, or save images and masks in an .npz file."
+                f"{images[tuple(above)]!r} beside it. To store them as masks, add "
+                f'`images: "{images[tuple(above)]}/*"` and `masks: "{name}/*"`.'
             )
 
 
-def refuse_false_classes(root: Path, rows: Sequence[tuple[str, str]], tables: list[Path]) -> None:
-    """`rows` has each labelled image's path below `root`, and the folder taken for its class."""
-    classes = sorted({folder for _, folder in rows})
+def refuse_false_classes(
+    root: Path, images: Folders, labels: Mapping[Folder, str], tables: list[Path]
+) -> None:
+    """`labels` has the class that each folder of labelled images was taken for."""
+    classes = sorted(set(labels.values()))
     if classes and (all(map(names_no_class, classes)) or (tables and len(classes) == 1)):
-        cause = f" Labels in a table, such as {tables[0]}, are not read." if tables else ""
         raise ShardmillError(
             f"{root}: the classes would be the folder names {', '.join(map(repr, classes[:5]))}."
-            f"{cause} {_REMEDY}"
+            f"{table_hint(root, tables)} {_REMEDY}"
         )
     if not tables:
         return
     folders: dict[str, str | None] = {}  # By each way to name an image. None: it names several.
-    for path, folder in rows:
-        name = path.rpartition("/")[2]
-        for key in (path, f"{folder}/{name}", name, name.rpartition(".")[0]):
-            folders[key] = folder if folders.get(key, folder) == folder else None
+    for place, folder in labels.items():
+        prefix = prefix_of(place)
+        for name in images[place]:
+            for key in (prefix + name, f"{folder}/{name}", name, name.rpartition(".")[0]):
+                folders[key] = folder if folders.get(key, folder) == folder else None
     for table in tables:
         with suppress(OSError, ValueError, RecursionError, AttributeError, csv.Error):
-            _refuse_other_labels(table, folders)
+            _refuse_other_labels(root, table, folders)
 
 
-def _refuse_other_labels(table: Path, folders: dict[str, str | None]) -> None:
+def _refuse_other_labels(root: Path, table: Path, folders: dict[str, str | None]) -> None:
     labels: dict[str, str] = {}
     for row in islice(_table_rows(table), _SAMPLED_ROWS):
         column = next(filter(_LABEL_COLUMN.fullmatch, map(str, row)), None)
@@ -81,8 +94,8 @@ def _refuse_other_labels(table: Path, folders: dict[str, str | None]) -> None:
         if folder and labels.setdefault(folder, label) != label:
             raise ShardmillError(
                 f"{table} gives images in the folder {folder!r} the labels {labels[folder]!r} and "
-                f"{label!r}, and `image-folder` takes classes from folder names alone. {_REMEDY} "
-                "If the folders are the classes, move that table out of the input."
+                f"{label!r}.{table_hint(root, [table])} If the folders are the classes, set "
+                "`labelled: true`."
             )
 
 

@@ -1,133 +1,246 @@
-"""A folder of image files for each class, as torchvision's `ImageFolder` takes them."""
+"""Image files, labelled by their folders, by a table, by masks or by COCO's JSON."""
 
-import os
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
+from itertools import chain
+from pathlib import Path, PurePosixPath
 
 import numpy as np
+import pyarrow as pa
 
-from shardmill.base.errors import ShardmillError
-from shardmill.images.pictures import FORMATS
-from shardmill.ingest.arrow import record_batch
+from shardmill.base.errors import ShardmillError, suggest
+from shardmill.ingest.arrow import is_text, to_arrow
 from shardmill.ingest.classes import canonical
 from shardmill.ingest.source import CLASS, LABEL, Source
-from shardmill.ingest.splits import NamedSplits, walk
-from shardmill.ingest.units import Batches, Facts, FileUnit, groups
-from shardmill.readers.images.class_folders import Folders, splits_and_classes
-from shardmill.readers.images.decoding import Decoder, Decoding, ImageReader, Picture
-from shardmill.readers.images.false_classes import TABLES, refuse_false_classes, refuse_masks
-from shardmill.store.columns import SOURCE_FILE
+from shardmill.ingest.splits import Folder, NamedSplits, split_named
+from shardmill.readers.images import webdataset
+from shardmill.readers.images.class_folders import splits_and_classes
+from shardmill.readers.images.coco import read_coco
+from shardmill.readers.images.decoding import Decoder, Decoding, ImageReader, own_columns
+from shardmill.readers.images.examples import Examples, read_unit, texts, units
+from shardmill.readers.images.false_classes import (
+    TABLES,
+    refuse_false_classes,
+    refuse_masks,
+    table_hint,
+)
+from shardmill.readers.images.label_table import LabelTable, metadata_files, table_rows
+from shardmill.readers.images.listing import SUFFIXES, Listing, listing, paired_masks, prefix_of
+from shardmill.readers.images.naming import Finder
+from shardmill.readers.images.targets import BOXES, MASK
 
-MOST_FILE_BYTES = 1 << 30
-
-_SUFFIXES = {suffix for suffixes in FORMATS.values() for suffix in suffixes}
-_OTHER_PICTURES = {".heic", ".heif", ".jp2", ".jxl", ".dcm", ".dng", ".cr2", ".nef", ".exr"}
+Layout = dict[str, dict[Folder, str]]
+"""The folders of each split, with their class or an empty string."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options(Decoding, NamedSplits):
-    """Image files as `CLASS/…` or `SPLIT/CLASS/…`, at any depth below the class."""
+class Options(LabelTable, Decoding, NamedSplits):
+    """Image files as `CLASS/…` or `SPLIT/CLASS/…`, or with a table, masks or COCO's JSON."""
 
-    labelled: bool = True
-    """Whether folders name classes. If not, the rows have no `label`."""
+    labelled: bool | None = None
+    """Whether folders name classes. By default they do, unless there is a `table`, `masks` or
+    `coco`. With `false`, the rows have no `label`."""
+    images: str | None = None
+    """A pattern for the files to read, such as `images/*`. By default, all images."""
+    masks: str | None = None
+    """A pattern for their masks, such as `masks/*`, in which `*` stands for the same name."""
+    coco: str | dict[str, str] | None = None
+    """COCO's JSON file within the input, a pattern, or one for each split."""
+    coco_masks: bool = True
+    """Whether to draw a `mask` from the outlines in `coco`, if it has any."""
+
+    def __post_init__(self) -> None:
+        Decoding.__post_init__(self)
+        LabelTable.__post_init__(self)
+        if self.coco and (self.table or self.masks):
+            raise ShardmillError("`coco` cannot be combined with `table` or `masks`. Drop one.")
+        if self.masks and not self.images:
+            raise ShardmillError(
+                '`masks` needs a pattern for the images: add `images: "images/*"`.'
+            )
+        if self.label is not None and self.labelled is not None:
+            raise ShardmillError("`labelled` is about folders, and `label` a column. Drop one.")
 
 
 def read(path: Path, options: Options) -> Source:
-    source = Source(traits={LABEL: CLASS})
-    folders, tables = _images(path, source.counts)
-    if not folders:
+    source = Source()
+    if path.is_file() and webdataset.is_tar(path.name):
+        return _as_tars(path, options)
+    found = listing(path, options.images, options.masks, source.counts)
+    if not found.folders and any(map(webdataset.is_tar, found.others)):
+        return _as_tars(path, options)
+    if not found.folders:
         raise ShardmillError(
-            f"{path} has no images. Those read end in {' '.join(sorted(_SUFFIXES))}."
+            f"{path} has no images. Those read end in {' '.join(sorted(SUFFIXES))}."
         )
-    if options.labelled:
-        refuse_masks(path, folders)
-    hint = f" Labels in a table, such as {tables[0]}, are not read." if tables else ""
-    splits: dict[str, tuple[list[str], list[str]]] = {}
-    found = splits_and_classes(path, folders, options.splits_from, options.labelled, hint)
-    for split, classes in found.items():
-        files, labels = splits.setdefault(split, ([], []))
-        for folder, label in classes.items():
-            prefix = "".join(f"{part}/" for part in folder)
-            files += [prefix + name for name in folders[folder]]
-            labels += [label] * len(folders[folder])
-    rows = [row for columns in splits.values() for row in zip(*columns, strict=True) if row[1]]
-    refuse_false_classes(path, rows, tables)
-    names = {canonical(label) for of in found.values() for label in of.values() if label}
+
+    lists = _lists(path, found, options)
+    source.counts["files skipped: no image suffix"] += len(found.others) - len(lists)
+    layout = _layout(path, found, options, bool(lists))
+    files = {
+        split: [
+            prefix + name for x in labels for prefix in [prefix_of(x)] for name in found.folders[x]
+        ]
+        for split, labels in layout.items()
+    }
+    if options.coco:
+        examples = _from_coco(path, lists, Finder(files), options, source)
+    elif lists:
+        examples = _from_tables(path, lists, files, options, source)
+    else:
+        examples = [Examples(split, names) for split, names in files.items()]
+    if lists:
+        used = set(chain.from_iterable(each.files for each in examples))
+        what = "not in the JSON" if options.coco else "no row in the table"
+        source.counts[f"images skipped: {what}"] += sum(map(len, files.values())) - len(used)
+    if not any(LABEL in each.columns for each in examples):
+        _add_classes(examples, layout, source)
+    if options.images and options.masks:
+        patterns, images = (options.images, options.masks), {x.split: x.files for x in examples}
+        masks = paired_masks(path, images, found.masks, patterns, source.counts)
+        for each in examples:
+            each.masks = masks.get(each.split, [])
+    source.traits.setdefault(LABEL, CLASS)
+    _expect_classes(examples, source)
+
+    outlined = any(x.outlines is not None for each in examples for x in each.objects[:1])
+    targets = [MASK] * bool(options.masks or outlined) + [BOXES] * bool(options.coco)
+    pictures = chain.from_iterable(each.pictures(path) for each in examples)
+    reader = ImageReader(read_unit, Decoder.like(options, pictures, *targets))
+    return reader.plan(source, partial(units, path, examples))
+
+
+def _as_tars(path: Path, options: Options) -> Source:
+    """Tars are read as `webdataset` reads them, where that reader has all options that are set."""
+    given = {x: value for x, value in vars(options).items() if value != getattr(Options, x)}
+    if strangers := given.keys() - vars(webdataset.Options()).keys():
+        raise ShardmillError(f"{path} holds tar files, which take no `{min(strangers)}`. Drop it.")
+    return webdataset.read(path, webdataset.Options(**given))
+
+
+def _lists(root: Path, found: Listing, options: Options) -> list[tuple[str, str]]:
+    """The tables or JSON files that list the images, each with the split that it is about."""
+    option, patterns = ("coco", options.coco) if options.coco else ("table", options.table)
+
+    def matching(pattern: str) -> list[str]:
+        name = pattern.removeprefix("./")
+        if name in found.others:
+            return [name]
+        if not (
+            files := [x for x in found.others if name.strip(".") and PurePosixPath(x).match(name)]
+        ):
+            raise ShardmillError(
+                f"{root} has no file {pattern!r}. `{option}` is a path within the input. "
+                + suggest(pattern, found.others)
+            )
+        return files
+
+    if isinstance(patterns, dict):
+        return [(split, file) for split, pattern in patterns.items() for file in matching(pattern)]
+    if patterns is not None:
+        files = matching(patterns)
+    else:
+        files = [] if options.labelled else metadata_files(root, found.others, options)
+    if (option == "coco" or not files) and (given := options.options_given()):
+        raise ShardmillError(f"`{given[0]}` is about a table. Name one in `table`, or drop it.")
+    return [(split_named(file) or "train", file) for file in files]
+
+
+def _layout(root: Path, found: Listing, options: Options, listed: bool) -> Layout:
+    arrange = partial(splits_and_classes, root, found.folders, options.splits_from)
+    if options.labelled is False or (
+        options.labelled is None and (options.table or options.masks or options.coco)
+    ):
+        try:
+            return arrange(False)
+        except ShardmillError:
+            if not isinstance(options.table or options.coco, dict):  # That names the splits itself.
+                raise
+            return {"train": dict.fromkeys(found.folders, "")}
+    tables = [root / x for x in found.others if PurePosixPath(x).suffix.lower() in TABLES]
+    # Beside a `metadata.csv`, folders are classes only where they look like that.
+    with suppress(*[ShardmillError] * (listed and not options.labelled)):
+        if not options.masks:
+            refuse_masks(root, found.folders)
+        layout = arrange(True, table_hint(root, tables))
+        labels = {folder: x for split in layout.values() for folder, x in split.items() if x}
+        if not options.labelled:
+            refuse_false_classes(root, found.folders, labels, tables)
+        return layout
+    return arrange(False)
+
+
+def _from_tables(
+    root: Path,
+    tables: list[tuple[str, str]],
+    files: dict[str, list[str]],
+    options: Options,
+    source: Source,
+) -> list[Examples]:
+    """The rows come in the order of their files, so that sorting a table changes nothing."""
+    runs: dict[str, list[tuple[list[str], pa.RecordBatch]]] = {}
+    taken, labelled = own_columns(*[MASK] * bool(options.masks)), options.labelled is None
+    rows = table_rows(root, tables, options, Finder(files), source, labelled=labelled, taken=taken)
+    for split, names, batch in rows:
+        runs.setdefault(split, []).append((names, batch))
+    examples = []
+    for split, parts in runs.items():
+        names = [name for names, _ in parts for name in names]
+        order = sorted(range(len(names)), key=names.__getitem__)
+        joined = [pa.Table.from_batches([batch]) for _, batch in parts]
+        columns = {}
+        if any(part.num_columns for part in joined):
+            table = pa.concat_tables(joined, promote_options="default").take(
+                to_arrow(np.array(order))
+            )
+            columns = {name: to_arrow(table[name]) for name in table.column_names}
+        examples.append(Examples(split, [names[row] for row in order], columns))
+    if "train" in runs and LABEL in source.traits and options.text is None:
+        named = set(chain.from_iterable(each.files for each in examples))
+        for split, names in files.items():
+            if split not in runs and named.isdisjoint(names):  # Such as a contest's test images.
+                source.counts["images kept without labels: no row in the table"] += len(names)
+                examples.append(Examples(split, names))
+    return examples
+
+
+def _from_coco(
+    root: Path, lists: list[tuple[str, str]], finder: Finder, options: Options, source: Source
+) -> list[Examples]:
+    objects, splits = {}, dict[str, list[str]]()
+    found = read_coco(root, lists, finder, options.coco_masks, source)
+    for (split, file), of_file in zip(lists, found, strict=True):
+        for image, own in of_file.items():
+            if objects.setdefault(image, own) is not own:
+                raise ShardmillError(
+                    f"{objects[image].file} and {file} both list {image}. Fix one."
+                )
+            name = split if isinstance(options.coco, dict) else finder.split_of[image]
+            splits.setdefault(name, []).append(image)
+    return [
+        Examples(split, sorted(files), objects=[objects[file] for file in sorted(files)])
+        for split, files in splits.items()
+    ]
+
+
+def _add_classes(examples: list[Examples], layout: Layout, source: Source) -> None:
+    """Label each image with its folder's class, where it has one."""
+    labels = {prefix_of(x): label for split in layout.values() for x, label in split.items()}
+    numbers = {folder: number for number, folder in enumerate(labels)}
+    for each in examples:
+        picks = [numbers[file[: file.rfind("/") + 1]] for file in each.files]
+        if labels[each.files[0][: each.files[0].rfind("/") + 1]]:
+            column = texts(list(labels.values())).take(to_arrow(np.array(picks)))
+            each.columns = {LABEL: column, **each.columns}
+    names = {canonical(label) for label in labels.values() if label}
     if {float} <= set(map(type, names)) <= {int, float}:  # Road signs, and no target.
         source.classes = sorted(names)
-    elif str in map(type, names):
+
+
+def _expect_classes(examples: list[Examples], source: Source) -> None:
+    columns = [each.columns[LABEL] for each in examples if LABEL in each.columns]
+    words = [column.unique().to_pylist() for column in columns if is_text(column.type)]
+    names = set(map(canonical, chain.from_iterable(words)))
+    if str in map(type, names):
         source.likely_classes = sorted(names, key=str)
-    decoder = Decoder.like(options, _pictures(path, next(iter(splits.values()))[0]))
-    return ImageReader(_read_unit, decoder).plan(source, partial(_units, path, splits))
-
-
-def _images(root: Path, counts: Counter[str]) -> tuple[Folders, list[Path]]:
-    """The images, and any tables."""
-    tables = []
-    folders: Folders = {}
-    for folder, names in walk(root):
-        for name in names:
-            suffix = name[name.rfind(".") :].lower()
-            if suffix in _SUFFIXES:
-                folders.setdefault(folder, []).append(name)
-            elif suffix in _OTHER_PICTURES:
-                raise ShardmillError(
-                    f"{root.joinpath(*folder, name)} cannot be decoded. Convert it to PNG or JPEG."
-                )
-            else:
-                counts["files skipped: no image suffix"] += 1
-                if suffix in TABLES:
-                    tables.append(root.joinpath(*folder, name))
-    return folders, tables
-
-
-def _pictures(root: Path, files: Sequence[str]) -> Iterator[Picture]:
-    for name in files:
-        _sizes(root, [name])
-        try:
-            yield Picture(f"{root}/{name}", (root / name).read_bytes())
-        except OSError as error:
-            raise ShardmillError(f"Cannot read {error.filename}: {error.strerror}.") from error
-
-
-def _units(
-    root: Path, splits: dict[str, tuple[list[str], list[str]]], reader: ImageReader, unit_size: int
-) -> list[FileUnit]:
-    units = []
-    for split, (files, labels) in splits.items():
-        sizes = _sizes(root, files)
-        for run in groups(files, np.maximum(sizes, reader.decoder.row_bytes) / unit_size):
-            settings = split, labels[run]
-            units.append(FileUnit(reader, root, files[run], int(sizes[run].sum()), settings))
-    return units
-
-
-def _sizes(root: Path, files: Sequence[str]) -> np.ndarray:
-    folder = os.open(root, os.O_RDONLY)
-    try:
-        sizes = np.array([os.stat(name, dir_fd=folder).st_size for name in files])
-    except OSError as error:
-        raise ShardmillError(f"Cannot read {root / error.filename}: {error.strerror}.") from error
-    finally:
-        os.close(folder)
-    if sizes.max() > MOST_FILE_BYTES:
-        file = root / files[sizes.argmax()]
-        raise ShardmillError(f"{file} has over {MOST_FILE_BYTES:,} bytes. Scale it down.")
-    return sizes
-
-
-def _read_unit(unit: FileUnit, decoder: Decoder, facts: Facts) -> Batches:
-    split, labels = unit.settings
-    columns = decoder.columns(list(map(Picture, unit.paths, unit.contents)), facts.counts)
-    label = {LABEL: _texts(labels)} if labels[0] else {}
-    yield split, record_batch(columns | label | {SOURCE_FILE: _texts(unit.files)})
-
-
-def _texts(names: Sequence[str]) -> list[str]:
-    """File names need not be UTF-8, and Arrow's strings must be."""
-    if "".join(names).isascii():
-        return list(names)
-    return [os.fsencode(name).decode(errors="backslashreplace") for name in names]

@@ -16,12 +16,10 @@ from shardmill.ingest.arrow import describe, record_batch, to_arrow
 from shardmill.ingest.source import CLASS, LABEL, Source, reading
 from shardmill.ingest.splits import NamedSplits, by_split, files_ending
 from shardmill.ingest.units import UNIT_BYTES, Batches, Facts, FileUnit
-from shardmill.readers.images.decoding import Decoder, Decoding, ImageReader, Picture
+from shardmill.readers.images.decoding import Decoder, Decoding, ImageReader, Picture, own_columns
 from shardmill.readers.parquet_classes import class_names, declare_classes, labels_named
 from shardmill.readers.tables.cells import file_names
-from shardmill.store.columns import SOURCE_FILE, SOURCE_LINE, Traits, size_column, tiles_column
-
-_OWN_COLUMNS = ("image", size_column("image"), tiles_column("image"), LABEL)
+from shardmill.store.columns import SOURCE_FILE, SOURCE_LINE, Traits
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,7 +73,7 @@ def _whole(
     kept = {label: LABEL} if label else {}
     for field in schema:
         if field.name not in (image, label):
-            if _storable(field) and field.name not in _OWN_COLUMNS:
+            if _storable(field) and field.name not in {*own_columns(), LABEL}:
                 kept[field.name] = field.name
             else:
                 source.counts[f"columns left out: {field.name}"] = 1

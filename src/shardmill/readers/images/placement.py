@@ -44,6 +44,25 @@ class Placement:
             out[:] = background
         self._inside(out)[:] = resize(pixels, self.span, self.inner)[: len(out)]
 
+    def mask(self, ids: np.ndarray) -> np.ndarray:
+        """Each pixel takes the id of one in the source, as in torchvision. Borders get 0."""
+        if self.source == self.span == self.size:
+            return ids
+        picks = []
+        for side, span, count in zip(self.source, self.span, self.inner, strict=True):
+            places = np.arange(count, dtype=np.float32) * np.float32(span / count)
+            picks.append((places + max(side - span, 0) / 2).astype(np.intp).clip(0, side - 1))
+        out = np.zeros(self.size, ids.dtype)
+        self._inside(out)[:] = ids[picks[0]][:, picks[1]]
+        return out
+
+    def boxes(self, corners: np.ndarray) -> np.ndarray:
+        """Rows of left, top, right and bottom, cut to what is kept of the picture."""
+        source, span, inner, corner = (
+            np.tile(pair[::-1], 2) for pair in (self.source, self.span, self.inner, self.corner)
+        )
+        return np.asarray(((corners - (source - span) / 2) * inner / span).clip(0, inner) + corner)
+
     def _inside(self, out: np.ndarray) -> np.ndarray:
         (top, left), (height, width) = self.corner, self.inner
         return out[..., top : top + height, left : left + width]
