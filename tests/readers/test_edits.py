@@ -87,6 +87,17 @@ def as_leaf(stem, rows):
     return {f"{stem}.json": json.dumps({"user_data": {stem: data}})}
 
 
+def as_sequences(stem, rows):
+    facts = pd.DataFrame(rows, dtype=object)
+    steps = (facts.loc[[n, n], ["x", "who", "label"]] for n in range(0, len(rows), 4))
+    return {f"{stem}/{n}.csv": lines.to_csv(index=False) for n, lines in enumerate(steps)}
+
+
+def as_ts(stem, rows):
+    series = "".join(f"{row['x']},{row['who']},1,2,3,4,5,6,7:{row['label']}\n" for row in rows)
+    return {f"{stem}.ts": f"@classLabel true dog cat ant\n@data\n{series}"}
+
+
 TABLE = {"reader": "table", "text": "text", "label": "label"}
 NUMBERS = {"reader": "numeric-table", "columns": ["x"], "label": "label"}
 
@@ -102,6 +113,10 @@ CASES = {
     "table jsonl": Case(TABLE, as_json_lines),
     "table parquet": Case(TABLE, as_parquet),
     "numeric-table": Case(NUMBERS, as_csv),
+    "sequence-csv": Case(
+        {"reader": "sequence-csv", "label_column": "label", "keep": ["who"]}, as_sequences
+    ),
+    "ts": Case({"reader": "ts"}, as_ts),
 }
 
 
@@ -184,7 +199,7 @@ def test_only_what_has_changed_is_read_again(tmp_path, case, reads):
         assert sum(unit.size for unit in reads) < total / 4
 
 
-@pytest.mark.parametrize("name", ["lines", "table csv", "table jsonl", "table parquet"])
+@pytest.mark.parametrize("name", ["lines", "table csv", "table jsonl", "table parquet", "ts"])
 def test_rows_added_to_a_large_file_change_its_last_unit(tmp_path, name, reads):
     rows = start(draw := random.Random(0))["d"]
     build(tmp_path, CASES[name], {"d": rows})

@@ -73,14 +73,20 @@ class PartsUnit(FileUnit):
     def recipe(self) -> str:
         return digest(super().recipe(), self.stretch)
 
+    def loaded(self) -> Sequence[bytes | None]:
+        """The bytes of the stretch or of each file, unless they are too many to hold."""
+        if self.span:
+            return [b"".join(self.contents)]
+        return self.contents if self.size <= _MOST_LOADED_BYTES else [None] * len(self.files)
+
     def parts(self) -> Iterator[Part]:
-        for at, file in enumerate(self.files):
-            data = None
-            if self.span:
-                data = b"".join(self.contents)
-            elif self.size <= _MOST_LOADED_BYTES:
-                data = self.contents[at]
+        for file, data in zip(self.files, self.loaded(), strict=True):
             yield Part(self.root / file, file.encode(errors="replace").decode(), data, self.stretch)
+
+
+def small_groups(names: Sequence[str], sizes: Sequence[int], unit_size: int) -> Iterator[slice]:
+    """Runs of files that are a small share of a unit, so that one change costs little."""
+    return groups(names, np.array(sizes) * (_GROUPS_IN_UNIT / unit_size))
 
 
 def file_units(
@@ -96,7 +102,7 @@ def file_units(
     names = [file.relative_to(root).as_posix() for file in files]
     sizes = [file.stat().st_size for file in files]
     units = []
-    for run in groups(names, np.array(sizes) * (_GROUPS_IN_UNIT / unit_size)):
+    for run in small_groups(names, sizes, unit_size):
         size = sum(sizes[run])
         cuts = cut(files[run.start], unit_size) if size > unit_size else []
         for span, stretch in cuts:

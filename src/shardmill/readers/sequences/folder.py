@@ -1,19 +1,18 @@
 """The lines of a folder of sequence files as features and labels, many files at a time."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from more_itertools import constrained_batches
 
 from shardmill.base.errors import ShardmillError
 from shardmill.ingest.arrow import is_ragged, list_lengths
 from shardmill.ingest.source import LABEL, Source
-from shardmill.readers.sequences.joined import File, offsets_of, read_joined, whole_text
-from shardmill.readers.sequences.patterns import Example
+from shardmill.readers.sequences.joined import File, offsets_of, read_joined
 from shardmill.readers.sequences.steps import SequenceLabels, Steps, one_row_each
 from shardmill.readers.sequences.times import times
 from shardmill.readers.tables.cells import (
@@ -59,55 +58,18 @@ class Lines(Dialect, Steps):
         return self.regression or self.targets_from is not None
 
 
-class _Pair(NamedTuple):
+class Pair(NamedTuple):
+    """The files of one sequence. Where it has no label file, that one's name is empty."""
+
     features: File
     labels: File
 
 
-def read_folder(
-    root: Path, examples: Sequence[Example], options: Lines, labels: SequenceLabels, source: Source
-) -> Iterator[Rows]:
-    """A row for each example, in order."""
-    folder = None
-    for split, pairs in _chunks(root, examples, options.encoding):
-        folder = folder or _Folder(pairs[:50], options, labels, source)
-        start, size = 0, len(pairs)
-        while some := pairs[start : start + size]:
-            try:
-                rows = folder.rows(split, some, counts := Counter[str]())
-            except ShardmillError:
-                if len(some) == 1:
-                    raise
-                size = len(some) // 2  # Narrow down on the file with its own layout, or a fault.
-            else:
-                source.counts.update(counts)
-                folder.check_lengths(rows)
-                yield rows
-                start, size = start + size, 2 * size
-
-
-def _chunks(
-    root: Path, examples: Sequence[Example], encoding: str
-) -> Iterator[tuple[str, list[_Pair]]]:
-    split, pairs, size, folder = examples[0].split, list[_Pair](), 0, f"{root}/"
-    for example in examples:
-        if size > BLOCK or example.split != split:
-            yield split, pairs
-            split, pairs, size = example.split, [], 0
-        text, paired = whole_text(folder + example.file, encoding), example.label_file or ""
-        labels = paired and whole_text(folder + paired, encoding)
-        pairs.append(_Pair((example.file, text), (paired, labels)))
-        size += len(text) + len(labels) + 100
-    yield split, pairs
-
-
-class _Folder:
+class Folder:
     """Learns the columns from the `first` files, and holds all others to them."""
 
-    def __init__(
-        self, first: list[_Pair], options: Lines, labels: SequenceLabels, source: Source
-    ) -> None:
-        self.options, self.labels, self.paired = options, labels, bool(first[0].labels[0])
+    def __init__(self, first: list[Pair], options: Lines, source: Source) -> None:
+        self.options, self.paired = options, bool(first[0].labels[0])
         named = names_among(options.label_column, options.targets_from)
         others = names_among(options.time, options.keep, options.columns, options.ignore)
         needs = Needs(others if self.paired else named + others, numeric=True)
@@ -139,7 +101,34 @@ class _Folder:
         self.needs = replace(needs, floats=self.channels.floats)
         self.elsewhere = self.needs.beside_train(head, own)
 
-    def rows(self, split: str, pairs: list[_Pair], counts: Counter[str]) -> Rows:
+    @property
+    def fingerprint(self) -> object:
+        """The first files' names are only for messages, and so is their length unless it binds."""
+        unbound = {"first_file", "label_file", *["first_length"] * (self.options.align != "equal")}
+        return {name: value for name, value in vars(self).items() if name not in unbound}
+
+    def read(
+        self, split: str, pairs: Iterable[Pair], labels: SequenceLabels, counts: Counter[str]
+    ) -> Iterator[Rows]:
+        """A row for each pair, in order."""
+        for chunk in constrained_batches(pairs, BLOCK, get_len=_characters, strict=False):
+            start, size = 0, len(chunk)
+            while some := chunk[start : start + size]:
+                try:
+                    rows = self._rows(split, some, labels, found := Counter[str]())
+                except ShardmillError:
+                    if len(some) == 1:
+                        raise
+                    size = len(some) // 2  # Narrow down on a file with its own layout, or a fault.
+                else:
+                    counts.update(found)
+                    self._check_lengths(rows)
+                    yield rows
+                    start, size = start + size, 2 * size
+
+    def _rows(
+        self, split: str, pairs: Sequence[Pair], labels: SequenceLabels, counts: Counter[str]
+    ) -> Rows:
         options, needs = self.options, self.needs if split == "train" else self.elsewhere
         cells = read_joined([pair.features for pair in pairs], options, needs, counts)
         offsets, label_files = offsets_of(cells), [pair.labels for pair in pairs]
@@ -157,12 +146,12 @@ class _Folder:
                 f"{cells.files[0]} has the label columns {found[:20]}, where {self.label_file} has "
                 f"{self.label_names[:20]}. Give all files the same, or set `label_column`."
             )
-        made[LABEL] = self.labels.of_steps(split, cells, self.label, offsets_of(cells))
+        made[LABEL] = labels.of_steps(split, cells, self.label, offsets_of(cells))
         if self.paired and made[LABEL] is not None:
             made[LABEL_FILE] = file_names(cells.files)
         return Rows(split, made, kept)
 
-    def check_lengths(self, rows: Rows) -> None:
+    def _check_lengths(self, rows: Rows) -> None:
         """Refuse what `align` does not allow."""
         steps, labels, files = rows.made[FEATURE].lengths, rows.made.get(LABEL), rows.kept.files
         lengths = labels.lengths if isinstance(labels, Ragged) else steps
@@ -189,7 +178,7 @@ class _Folder:
             return names[names.index(cells.name(start)) :]
         return names if self.paired and self.options.label_column is None else []
 
-    def _has_header(self, first: list[_Pair]) -> bool:
+    def _has_header(self, first: list[Pair]) -> bool:
         """Above numbers a header is plain to see. Above words it looks like one more label."""
         tops, below, longer = set(), set(), True
         for steps, file in first:
@@ -208,3 +197,7 @@ class _Folder:
                 "`label_header: true` or `label_header: false`."
             )
         return bool(usual)
+
+
+def _characters(pair: Pair) -> int:
+    return len(pair.features[1]) + len(pair.labels[1]) + 100

@@ -60,14 +60,13 @@ def offsets_of(cells: Cells) -> np.ndarray:
     return cells.owners.searchsorted(np.arange(len(cells.files) + 1))
 
 
-def whole_text(path: str, encoding: str) -> str:
-    """A whole file, in which every line ends with a line feed."""
+def whole_text(path: str, encoding: str, data: bytes | None = None) -> str:
+    """A whole file, in which every line ends with a line feed. `data` is what it holds."""
     # Opening a text stream costs more than parsing a small file. The stream explains any fault.
-    with suppress(OSError, UnicodeError), io.FileIO(path) as file:
-        data = file.read(1 << 16)
-        if not file.read(1) and not path.lower().endswith(COMPRESSED_SUFFIXES):
+    if data is not None and len(data) < 1 << 16 and not path.lower().endswith(COMPRESSED_SUFFIXES):
+        with suppress(UnicodeError):
             return with_line_feeds(data.decode(encoding).removeprefix("\ufeff"))
-    with open_text(Path(path), newline="", encoding=encoding) as stream:
+    with open_text(Path(path), newline="", encoding=encoding, data=data) as stream:
         text = stream.read(MOST_ROW_BYTES + 1)
     if len(text) > MOST_ROW_BYTES:
         raise ShardmillError(

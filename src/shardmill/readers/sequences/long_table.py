@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from shardmill.base.errors import ShardmillError
 from shardmill.ingest.arrow import row_bytes, to_arrow
+from shardmill.ingest.classes import LabelCensus
 from shardmill.ingest.source import BATCH_BYTES, LABEL, Source
 from shardmill.ingest.units import Batches
 from shardmill.readers.sequences.steps import SequenceLabels, Steps, one_row_each
@@ -67,7 +68,7 @@ def _splits(path: Path, options: Options, source: Source) -> Iterator[Rows]:
     tables = Tables(path, options, source, wanted, listed(options.label), Needs(numeric=True))
     head = tables.head
     channels = Channels(head, options, used, source)
-    labels = SequenceLabels(options, options.label_per, options.regression, source)
+    census = LabelCensus()
     names, dates = {head.name(column): column for column in used}, options.dates
     blocks = tables.rows(not options.regression, channels.floats)
     for split, group in groupby(blocks, itemgetter(0)):
@@ -90,11 +91,14 @@ def _splits(path: Path, options: Options, source: Source) -> Iterator[Rows]:
         if options.time is not None:
             made[TIME] = Ragged(stamps, offsets)
         if options.label is not None:
+            checks = not source.dropped_as
+            labels = SequenceLabels(options, options.label_per, options.regression, checks)
             made[LABEL] = labels.of_steps(split, cells, options.label, offsets)
+            census.extend(labels.census)
         ids = cells.select(listed(options.id)).take(offsets[:-1])
         facts = one_row_each(cells, offsets, options.keep)
         yield Rows(split, made, replace(facts, columns=ids.columns | facts.columns))
-    labels.check_classes()
+    census.number(options.classes)
 
 
 def _order(

@@ -1,7 +1,9 @@
 """Sequences as DL4J has them: a delimited file for each, with a line for each time step."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 from pathlib import Path
 from typing import Annotated
 
@@ -9,15 +11,23 @@ import numpy as np
 from pydantic import Field
 
 from shardmill.base.errors import ShardmillError
+from shardmill.ingest.classes import LabelCensus
 from shardmill.ingest.source import LABEL, Source
 from shardmill.ingest.splits import NamedSplits, walk
-from shardmill.readers.sequences.folder import Lines, read_folder
+from shardmill.ingest.units import Facts
+from shardmill.readers.sequences.folder import Folder, Lines, Pair
+from shardmill.readers.sequences.joined import whole_text
 from shardmill.readers.sequences.patterns import Example, Pattern, examples
 from shardmill.readers.sequences.side_table import SideTable, rows_for
 from shardmill.readers.sequences.steps import SequenceLabels
-from shardmill.readers.tables.cells import as_text, file_names, listed
-from shardmill.readers.tables.column_types import Rows, stored
+from shardmill.readers.stretches import PartsUnit, small_groups
+from shardmill.readers.tables.cells import Cells, as_text, file_names, listed
+from shardmill.readers.tables.column_types import Rows, read_in_units, typed_rows
 from shardmill.readers.tables.labels import check_label
+from shardmill.readers.tables.lines import BLOCK
+
+_CENSUS = "labels at their lines"
+_FIRST_FILES = 50
 
 Patterns = str | Annotated[dict[str, str], Field(min_length=1)]
 Range = tuple[Annotated[int, Field(ge=0)], Annotated[int, Field(ge=0)]]
@@ -72,35 +82,97 @@ class Options(Lines, NamedSplits):
 
 def read(path: Path, options: Options) -> Source:
     source = options.source(align=options.align or "start")
-    source.batches = stored(_rows(path, options, source), source, options.dtype)
-    return source
-
-
-def _rows(path: Path, options: Options, source: Source) -> Iterator[Rows]:
     root, table = path.parent if path.is_file() else path, options.table
     if table and (Path(table.file).is_absolute() or ".." in Path(table.file).parts or root != path):
         raise ShardmillError(f"`table.file` must lie within the input folder. Move it to {root}.")
     found = _examples(path, root, options, source)
     side = rows_for(found, root, table, source.counts) if table else None
-    labels, done = SequenceLabels(options, options.label_per, options.targets, source), 0
-    fields = [name for name in found[0].fields if name != "split"]
-    for split, made, cells in read_folder(root, found, options, labels, source):
-        some = found[done : done + len(cells)]
-        facts = [(name, file_names(x.fields.get(name, "") for x in some)) for name in fields]
-        if LABEL in fields:
-            named = replace(cells, columns=dict([facts.pop(fields.index(LABEL))]))
-            made[LABEL] = labels.of_rows(split, named, LABEL)
-        if table and side:
-            rows = side.take(done + np.arange(len(cells)))
-            made.setdefault(LABEL, labels.of_rows(split, rows, table.label))
-            rows = rows.without(listed(table.label, table.key if table.key in fields else None))
-            facts += rows.columns.items()
-        kept = dict(cells.columns)
-        for name, array in facts:
-            kept[f"{name}_" if name in kept else name] = as_text(array)
-        done += len(cells)
-        yield Rows(split, made, replace(cells, columns=kept))
-    labels.check_classes()
+    files = [(x.file, x.label_file) if x.label_file else (x.file,) for x in found]
+    size, inside = os.path.getsize, f"{root}/"  # A `Path` for each file costs as much as its parse.
+    sizes = [sum([size(inside + name) for name in names]) for names in files]
+
+    def unit(start: int, stop: int) -> PartsUnit:
+        names = [name for names in files[start:stop] for name in names]
+        return PartsUnit(typed_rows, root, names, sum(sizes[start:stop]))
+
+    def group(start: int, stop: int) -> _Group:
+        some, rows = found[start:stop], side.take(np.arange(start, stop)) if side else None
+        fields = {x: [y.fields.get(x, "") for y in some] for x in found[0].fields if x != "split"}
+        return _Group(options, folder, some[0].split, bool(some[0].label_file), fields, rows)
+
+    def plan(unit_size: int) -> Iterator[PartsUnit]:
+        for _, run_of in groupby(range(len(found)), lambda at: (found[at].split, len(files[at]))):
+            alike = list(run_of)
+            start, count = alike[0], len(alike)
+            names = [example.file for example in found[start : start + count]]
+            for run in small_groups(names, sizes[start : start + count], unit_size):
+                span = start + run.start, start + run.stop
+                yield replace(unit(*span), settings=group(*span))
+
+    def check(facts: Sequence[Facts]) -> None:
+        census = LabelCensus()
+        for noted in facts:
+            census.extend(noted.notes[_CENSUS])
+        census.number(options.classes)
+
+    alike = sum(example.split == found[0].split for example in found[:_FIRST_FILES])
+    few = min(alike, 1 + int(np.cumsum(sizes[:alike]).searchsorted(BLOCK)))
+    top = unit(0, few)
+    folder = Folder(list(_pairs(top, len(files[0]) > 1, options.encoding)), options, source)
+    read_in_units(source, next(group(0, few)(top, Facts())), options.dtype, plan, check)
+    return source
+
+
+@dataclass(frozen=True)
+class _Group:
+    """How to read the sequences of one unit."""
+
+    options: Options
+    folder: Folder
+    split: str
+    paired: bool
+    """Whether each file of features is followed by one of labels."""
+    fields: dict[str, list[str]]
+    """What the sequences' paths say."""
+    side: Cells | None
+    """Their rows of the side table."""
+
+    @property
+    def fingerprint(self) -> object:
+        """Where those rows lie in the side table is only for messages."""
+        side = self.side and (
+            {name: (str(x.type), x.to_pylist()) for name, x in self.side.columns.items()},
+            (self.side.typed, self.side.decimal, self.side.likely_decimal),
+        )
+        return self.folder, self.split, self.paired, self.fields, side
+
+    def __call__(self, unit: PartsUnit, facts: Facts) -> Iterator[Rows]:
+        options, table, done = self.options, self.options.table, 0
+        labels = SequenceLabels(options, options.label_per, options.targets)
+        facts.notes[_CENSUS] = labels.census
+        pairs = _pairs(unit, self.paired, options.encoding)
+        for split, made, cells in self.folder.read(self.split, pairs, labels, facts.counts):
+            some = slice(done, done := done + len(cells))
+            named = {name: file_names(values[some]) for name, values in self.fields.items()}
+            if LABEL in named:
+                in_paths = replace(cells, columns={LABEL: named.pop(LABEL)})
+                made[LABEL] = labels.of_rows(split, in_paths, LABEL)
+            others = list(named.items())
+            if table and self.side:
+                rows = self.side.take(np.arange(some.start, some.stop))
+                made.setdefault(LABEL, labels.of_rows(split, rows, table.label))
+                key = table.key if table.key in self.fields else None
+                others += rows.without(listed(table.label, key)).columns.items()
+            kept = dict(cells.columns)
+            for name, array in others:
+                kept[f"{name}_" if name in kept else name] = as_text(array)
+            yield Rows(split, made, replace(cells, columns=kept))
+
+
+def _pairs(unit: PartsUnit, paired: bool, encoding: str) -> Iterator[Pair]:
+    found = zip(unit.files, unit.paths, unit.loaded(), strict=True)
+    files = ((name, whole_text(path, encoding, data)) for name, path, data in found)
+    return (Pair(file, next(files) if paired else ("", "")) for file in files)
 
 
 def _examples(path: Path, root: Path, options: Options, source: Source) -> list[Example]:

@@ -11,7 +11,7 @@ from pydantic import Field, StrictInt
 from shardmill.base.errors import ShardmillError
 from shardmill.ingest.arrow import record_batch, to_arrow
 from shardmill.ingest.classes import LabelCensus, canonical
-from shardmill.ingest.source import LABEL, Source
+from shardmill.ingest.source import LABEL
 from shardmill.readers.sequences.times import DateOrder
 from shardmill.readers.tables.cells import (
     Cells,
@@ -53,9 +53,12 @@ class Steps(FeatureColumns):
 class SequenceLabels:
     """Makes labels, and checks classes at their own lines: the stage knows a sequence's first."""
 
-    def __init__(self, options: Steps, per: LabelPer, regression: bool, source: Source) -> None:
-        self._options, self._per, self._regression = options, per, regression
-        self._source, self._census = source, LabelCensus()
+    def __init__(
+        self, options: Steps, per: LabelPer, regression: bool, checks: bool = True
+    ) -> None:
+        """Without `checks`, rows may lack their label, and the stage drops them."""
+        self._options, self._per, self._regression, self._checks = options, per, regression, checks
+        self.census = LabelCensus()
 
     def of_steps(
         self, split: str, cells: Cells, columns: Column | Columns, offsets: np.ndarray
@@ -85,18 +88,15 @@ class SequenceLabels:
 
     def of_rows(self, split: str, cells: Cells, columns: Column | Columns | None) -> Any:
         labels = row_labels(split, cells, columns, self._regression)
-        if not isinstance(labels, pa.Array) or self._source.dropped_as:
+        if not isinstance(labels, pa.Array) or not self._checks:
             return labels
         cells.refuse(blank(labels), "has no label. Give it one, or remove the row.")
         # Only the stage can tell whether -1 means that a split has no labels.
         if split == "train" or canonical(labels[0].as_py()) != -1:
             files = pa.DictionaryArray.from_arrays(to_arrow(cells.owners), file_names(cells.files))
             places = {LABEL: labels, SOURCE_FILE: files, SOURCE_LINE: cells.lines}
-            self._census.add(record_batch(places), LABEL, split, 0)
+            self.census.add(record_batch(places), LABEL, split, 0)
         return labels
-
-    def check_classes(self) -> None:
-        self._census.number(self._options.classes)
 
     def _keys(self, cells: Cells, columns: list[Column]) -> np.ndarray:
         """Numbers `[row, k]` that are equal where labels are, such as 1 and 1.0."""

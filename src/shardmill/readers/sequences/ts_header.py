@@ -1,10 +1,10 @@
 """The header of a `.ts` file."""
 
 from dataclasses import dataclass
-from typing import Literal, TextIO
+from typing import Literal
 
 from shardmill.base.errors import ShardmillError
-from shardmill.readers.tables.lines import read_line
+from shardmill.readers.tables.lines import HasLines, read_line
 
 MOST_LINES = 100_000
 
@@ -29,7 +29,7 @@ class Header:
             )
 
 
-def read_header(stream: TextIO, file: str) -> Header:
+def read_header(stream: HasLines, file: str) -> Header:
     """Read up to the line `@data`. Tags that say nothing about how to read the rest are ignored."""
     tags: dict[str, tuple[int, list[str]]] = {}
     for number in range(1, MOST_LINES):

@@ -156,7 +156,7 @@ def _typed(
     lines, blanks = borders[:-1][sizes > 1], int((sizes <= 1).sum())
     if blanks and len(layout.names) == 1 and needs.empty_rows != "skip":
         return None
-    if _may_hold_other_rows(data, codes[ends[lines] + 1], layout):
+    if _may_hold_other_rows(data, ends[lines] + 1, layout):
         return None
     # Numbers that are not plain, or that a float would round, are left as text for `numbers`.
     for floats in dict.fromkeys([needs.floats, ()]):
@@ -181,14 +181,18 @@ def _typed(
     return None
 
 
-def _may_hold_other_rows(data: bytes, initials: np.ndarray, layout: Layout) -> bool:
-    """Whether a row may be blank, a total or the header again. `initials` start the rows."""
-    name = "Total" if layout.header is None else layout.names[0]
-    if not np.isin(initials, list(f' \t"{layout.separator}TtGg{name[:1]}'.encode())).any():
+def _may_hold_other_rows(data: bytes, starts: np.ndarray, layout: Layout) -> bool:
+    """Whether a row at one of `starts` may be blank, a total or the header again."""
+    name, initials = "Total" if layout.header is None else layout.names[0], np.zeros(256, bool)
+    initials[list(f' \t"{layout.separator}TtGg{name[:1]}'.encode())] = True
+    starts = starts[initials[np.frombuffer(data, np.uint8)[starts]]]
+    if not len(starts):
         return False
+    buffers = [None, pa.py_buffer(np.append(starts, len(data))), pa.py_buffer(data)]
+    rests = pa.Array.from_buffers(pa.large_binary(), len(starts), buffers)
     mark = re.escape(layout.separator)
-    rows = rf'\n(?:[ \t"{mark}]++\r?\n|"?(?:{_TOTAL}|{re.escape(name)})"? *{mark})'
-    return bool(re.search(rows.encode(), data))
+    rows = rf'^(?:[ \t"{mark}]+\r?\n|"?(?:{_TOTAL}|{re.escape(name)})"? *{mark})'
+    return bool(pc.match_substring_regex(rests, rows).true_count)
 
 
 def _repaired(

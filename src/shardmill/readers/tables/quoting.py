@@ -5,9 +5,8 @@ import re
 import numpy as np
 
 from shardmill.readers.stretches import MOST_RECORD_BYTES, Bytes, line_end
-from shardmill.readers.tables.layout import Layout
+from shardmill.readers.tables.layout import SPACES, Layout
 
-_QUOTES = re.compile(rb'"+')
 _REST_OF_FIELD = re.compile(rb'(?:[^"]++|"")*+"')
 
 
@@ -26,21 +25,24 @@ def record_end(layout: Layout, data: Bytes, start: int, at: int) -> int | None:
 def _in_field(layout: Layout, data: Bytes, start: int, stop: int) -> bool:
     """Whether a quoted field is open at `stop`, given that none is at `start`.
 
-    The quotes just before `stop` nearly always tell. An even run of them changes nothing. An odd
+    The quotes just before `stop` usually tell. An even run of them changes nothing. An odd
     run where a field can begin opens or closes one. After any other odd run, none is open.
     """
-    mark = layout.separator.encode()
-    openers = (b"\n", b"\r", mark, *[mark + b" "] * layout.padded, *[b"\t"] * (mark == b" "))
-    inside = False
+    codes, mark = np.frombuffer(data, np.uint8), ord(layout.separator)
+    openers = np.zeros(256, bool)
+    openers[[*b"\r\n", mark, *b"\t" * (layout.separator == SPACES)]] = True
+    inside, reach = False, 1 << 12
     while (stop := data.rfind(b'"', start, stop) + 1) > 0:
-        near = max(start, data.rfind(b"\n", start, max(start, stop - 1024)))
-        for run in reversed(list(_QUOTES.finditer(data, near, stop))):
-            if len(run[0]) % 2:
-                at = run.start()
-                if at > start and not data[max(at - 2, 0) : at].endswith(openers):
-                    return inside
-                inside = not inside
-        stop = near
+        near = max(start, data.rfind(b"\n", start, max(start, stop - reach)))
+        quotes = np.flatnonzero(codes[near:stop] == ord('"')) + near
+        firsts = np.flatnonzero(np.diff(quotes, prepend=-2) > 1)
+        odd = quotes[firsts[np.diff(firsts, append=len(quotes)) % 2 == 1]]
+        toggles = openers[codes[odd - 1]] | (odd == start)
+        if layout.padded:
+            toggles |= (codes[odd - 1] == ord(" ")) & (codes[odd - 2] == mark)
+        if not toggles.all():
+            return inside ^ bool(toggles[::-1].argmin() % 2)
+        inside, stop, reach = inside ^ bool(len(odd) % 2), near, min(4 * reach, 1 << 19)
     return inside
 
 
