@@ -24,7 +24,7 @@ from shardmill.readers.text_files import UTF8
 from shardmill.store.columns import TEXT_KEY, Traits
 from shardmill.tasks.reading import drop_repeats, opened
 from shardmill.text import windows
-from shardmill.text.job import Job, holds_lists
+from shardmill.text.job import Job, holds_lists, holds_tags
 from shardmill.text.options import CHARACTERS, Fitted
 
 
@@ -45,7 +45,7 @@ def tokenized(entry: Entry, root: Path, site: Site, later: Holdout | None = None
     # A window's label is its next token.
     passes.change(_unlabelled if entry.tokenizing.window else note_labels(source))
     _arrange(passes, entry, columns, side_files, later)
-    if source.has_raw_classes and holds_lists(schema, LABEL) and not entry.tokenizing.window:
+    if source.has_raw_classes and holds_tags(source, schema) and not entry.tokenizing.window:
         _number_tags(passes)
     options, rewrites = entry.tokenizing, entry.reading.reader == "rewrite"
     job = Job(

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from shardmill.base.errors import ShardmillError
 from shardmill.ingest.units import Batches, Facts, Unit, held_units
-from shardmill.store.columns import LABEL_FILE, Traits
+from shardmill.store.columns import CLASS_ROLES, LABEL_FILE, Traits
 
 LABEL = "label"
 LABEL_COLUMNS = (LABEL, LABEL_FILE)
@@ -88,7 +88,7 @@ class Source:
     @property
     def has_raw_classes(self) -> bool:
         """Whether `label`, if the rows have one, holds classes that the build has to number."""
-        return not self.encoded and self.traits.get(LABEL, Traits()).role == "class"
+        return not self.encoded and self.traits.get(LABEL, Traits()).role in CLASS_ROLES
 
     def plan(self, unit_size: int) -> Iterable[Unit]:
         return self.units(unit_size) if self.units else held_units(self.batches, unit_size)

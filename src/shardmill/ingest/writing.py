@@ -23,7 +23,7 @@ from shardmill.ingest.unit_cache import UnitCache, link
 from shardmill.ingest.units import Batches, Facts, numbered
 from shardmill.store import statistics
 from shardmill.store.checksums import describe_file
-from shardmill.store.columns import Column
+from shardmill.store.columns import LABEL_ROLES, Column
 from shardmill.store.manifest import (
     ASSETS,
     File,
@@ -158,7 +158,7 @@ def _columns(splits: Splits, labels: Labels, encoded: bool) -> dict[str, Column]
         lacking = [column for name, column in columns.items() if name not in own]
         served = [column.role for column in lacking if column.served]
         # Only a split without labels may lack columns, and then none of the model's input.
-        no_labels = split != "train" and served and set(served) <= {"class", "target"}
+        no_labels = split != "train" and served and set(served) <= set(LABEL_ROLES)
         same = own.keys() == of_split.setdefault(split, own).keys()
         if not same or (lacking and not encoded and not no_labels):
             raise _mismatch(split, columns if same else of_split[split], own)

@@ -84,11 +84,6 @@ class PartsUnit(FileUnit):
             yield Part(self.root / file, file.encode(errors="replace").decode(), data, self.stretch)
 
 
-def small_groups(names: Sequence[str], sizes: Sequence[int], unit_size: int) -> Iterator[slice]:
-    """Runs of files that are a small share of a unit, so that one change costs little."""
-    return groups(names, np.array(sizes) * (_GROUPS_IN_UNIT / unit_size))
-
-
 def file_units(
     reader: Callable[[Any, Facts], Batches],
     path: Path,
@@ -102,7 +97,7 @@ def file_units(
     names = [file.relative_to(root).as_posix() for file in files]
     sizes = [file.stat().st_size for file in files]
     units = []
-    for run in small_groups(names, sizes, unit_size):
+    for run in groups(names, np.array(sizes) * (_GROUPS_IN_UNIT / unit_size)):
         size = sum(sizes[run])
         cuts = cut(files[run.start], unit_size) if size > unit_size else []
         for span, stretch in cuts:

@@ -40,6 +40,11 @@ _EMBEDDED_BYTES = 16 << 10
 """The ids in one task of the encoder, whose output is over a thousand times their size."""
 
 
+def holds_tags(source: Source, schema: pa.Schema) -> bool:
+    """Whether each word has a label. The several classes of a whole row are no tags."""
+    return holds_lists(schema, LABEL) and source.traits.get(LABEL, Traits()).role != "multilabel"
+
+
 def holds_lists(schema: pa.Schema, name: str) -> bool:
     return name in schema.names and is_ragged(schema.field(name).type)
 
@@ -178,7 +183,10 @@ class Job:
         template = tokenizer.template(1 if options.separate else len(columns))
         template.room(options.max_length)
         if self.split_words:
-            tagged = holds_lists(self.schema, LABEL) and source.traits[LABEL].role != "multilabel"
+            tagged = (
+                holds_tags(self.passes.source, self.schema)
+                and source.traits[LABEL].role != "multilabel"
+            )
             return Tags(tokenizer, columns, options, template, tagged)
         source.attributes["texts"] = list(columns)
         return Sentences(tokenizer, columns, options, template)

@@ -14,13 +14,13 @@ from shardmill.base.errors import ShardmillError
 from shardmill.ingest.classes import LabelCensus
 from shardmill.ingest.source import LABEL, Source
 from shardmill.ingest.splits import NamedSplits, walk
-from shardmill.ingest.units import Facts
+from shardmill.ingest.units import Facts, groups
 from shardmill.readers.sequences.folder import Folder, Lines, Pair
 from shardmill.readers.sequences.joined import whole_text
 from shardmill.readers.sequences.patterns import Example, Pattern, examples
 from shardmill.readers.sequences.side_table import SideTable, rows_for
 from shardmill.readers.sequences.steps import SequenceLabels
-from shardmill.readers.stretches import PartsUnit, small_groups
+from shardmill.readers.stretches import PartsUnit
 from shardmill.readers.tables.cells import Cells, as_text, file_names, listed
 from shardmill.readers.tables.column_types import Rows, read_in_units, typed_rows
 from shardmill.readers.tables.labels import check_label
@@ -28,6 +28,8 @@ from shardmill.readers.tables.lines import BLOCK
 
 _CENSUS = "labels at their lines"
 _FIRST_FILES = 50
+# A unit costs as much as some hundreds of small files, so these groups are larger than others.
+_GROUPS_IN_UNIT = 8
 
 Patterns = str | Annotated[dict[str, str], Field(min_length=1)]
 Range = tuple[Annotated[int, Field(ge=0)], Annotated[int, Field(ge=0)]]
@@ -105,7 +107,8 @@ def read(path: Path, options: Options) -> Source:
             alike = list(run_of)
             start, count = alike[0], len(alike)
             names = [example.file for example in found[start : start + count]]
-            for run in small_groups(names, sizes[start : start + count], unit_size):
+            shares = np.array(sizes[start : start + count]) * (_GROUPS_IN_UNIT / unit_size)
+            for run in groups(names, shares):
                 span = start + run.start, start + run.stop
                 yield replace(unit(*span), settings=group(*span))
 

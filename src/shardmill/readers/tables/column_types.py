@@ -227,12 +227,17 @@ def _in_steps(traits: Traits, name: str) -> Traits:
 
 
 def _extremes(values: np.ndarray) -> np.ndarray:
-    """By channel: the largest rounding error, the greatest value and the negated least."""
+    """By channel: the largest rounding error that may matter, the greatest value and the negated
+    least."""
     channels = np.ascontiguousarray(values.reshape(len(values), -1).T)
-    with np.errstate(over="ignore"):
-        errors = np.abs(channels - channels.astype(np.float32))
     greatest, least = np.fmax.reduce(channels, 1), np.fmin.reduce(channels, 1)
-    return np.array([np.fmax.reduce(errors, 1), greatest, -least])
+    found = np.array([np.zeros(len(channels)), greatest, -least])
+    bounds = np.fmax(greatest, -least) * 2.0**-24 + 2.0**-149
+    with np.errstate(over="ignore"):
+        doubt = (bounds >= MOST_ERROR) | (bounds > MOST_ERROR_IN_RANGE * (greatest - least))
+        errors = np.abs(channels[doubt] - channels[doubt].astype(np.float32))
+    found[0, doubt] = np.fmax.reduce(errors, 1)
+    return found
 
 
 def _blurred(extremes: np.ndarray) -> int:

@@ -25,7 +25,7 @@ from shardmill.readers.tables.cells import Cells, flags, matches
 from shardmill.readers.tables.header import records
 from shardmill.readers.tables.layout import SPACES, Dialect, Layout, Needs, read_layout
 from shardmill.readers.tables.lines import block_size
-from shardmill.readers.tables.numbers import USUAL_GAPS, decimal_shown, is_number
+from shardmill.readers.tables.numbers import USUAL_GAPS, decimal_shown, is_number, may_be_rounded
 from shardmill.readers.tables.quoting import enclosing_quotes, record_end, sound_to
 
 EMPTY_ROWS = "rows skipped: empty"
@@ -175,7 +175,7 @@ def _typed(
             )
             arrays = [x.chunk(0) if x.num_chunks == 1 else to_arrow(x) for x in table.columns]
             values = (np.asarray(from_arrow(x)) for x in arrays if x.type == pa.float64())
-            if not any((np.abs(column) >= 2**53).any() for column in values):
+            if not any(map(may_be_rounded, values)):
                 counts[EMPTY_ROWS] += blanks
                 return arrays, lines
     return None

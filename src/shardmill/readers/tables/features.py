@@ -14,7 +14,7 @@ from shardmill.readers.tables.cells import Cells, Column, Columns, folded, liste
 from shardmill.readers.tables.column_types import Precision
 from shardmill.readers.tables.gaps import Missing, filled
 from shardmill.readers.tables.layout import UNNAMED
-from shardmill.readers.tables.numbers import holds_words, numbers
+from shardmill.readers.tables.numbers import holds_words, may_be_rounded, numbers
 from shardmill.store.columns import Ragged
 
 # The row numbers that pandas and R write.
@@ -90,8 +90,8 @@ class Channels:
                 )
         columns = self._options.columns or self.names
         values = numbers(cells, columns, "Or leave the column out with `ignore`.")
-        if self._options.dtype == "auto" and (large := np.abs(values) >= 2**53).any():
-            for row, at in np.argwhere(large)[:10_000].tolist():
+        if self._options.dtype == "auto" and may_be_rounded(values):
+            for row, at in np.argwhere(np.abs(values) >= 2**53)[:10_000].tolist():
                 text = str(cells[columns[at]][row].as_py()).strip()
                 if re.fullmatch(r"-?[0-9]{16,20}", text) and int(text) != int(values[row, at]):
                     raise ShardmillError(

@@ -83,6 +83,15 @@ def numbers(cells: Cells, columns: Sequence[Column], remedy: str = "") -> np.nda
     raise ShardmillError(f"{where} is not a finite number. Correct it. {remedy.strip()}".strip())
 
 
+def may_be_rounded(values: np.ndarray) -> bool:
+    """Whether some floats are so large that not every whole number has one."""
+    greatest, least = (
+        np.fmax.reduce(values, None, initial=0),
+        np.fmin.reduce(values, None, initial=0),
+    )
+    return bool(max(greatest, -least) >= 2**53)
+
+
 def try_numbers(cells: Cells, column: Column) -> np.ndarray:
     """Float64, with NaN where a value is missing, and infinity where a cell holds no number."""
     array, mark = cells[column], cells.decimal or cells.likely_decimal
