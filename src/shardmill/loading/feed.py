@@ -27,7 +27,7 @@ from shardmill.store.pages import Pages
 CHUNK_BYTES = 4 << 20
 CHUNK_BATCHES = 256
 AHEAD_BYTES = 256 << 20
-"""The most that is read ahead, on the host and on the device. The host has two chunks at least."""
+"""The most that is read ahead, on the host and on the device. A larger chunk is still made."""
 MOST_THREADS = 8
 """For chunks that are only copied together: more threads would just wait for the GIL."""
 
@@ -69,7 +69,9 @@ class Feed:
         count, blocks = epoch.steps.count, None
         if epoch.window:
             size = min(size, max(1, epoch.window // (4 * epoch.batch_rows * ranks.size)))
-            blocks = _ReadAhead(self._view, self.recipe.stored_names(), epoch, ranks)
+            # Decoding is slower than reading, so the next window can wait until the last is gone.
+            lag = epoch.window // 3 if self.recipe.photos else 0
+            blocks = _ReadAhead(self._view, self.recipe.stored_names(), epoch, ranks, lag)
         # The first chunk is made on the spot. It is one batch if it has to wait for the disk.
         first = min(1 if blocks else size, count)
         if not first:
@@ -81,7 +83,9 @@ class Feed:
             yield from batches
             return
         workers = threads.cores() if self.recipe.plans else min(threads.cores(), MOST_THREADS)
-        depth = min(max(2, AHEAD_BYTES // (size * batch_bytes)), 2 * workers)
+        # All cores decode each chunk of photos, and a few lose little in the pause between two.
+        least = 1 if self.recipe.photos and workers <= 4 else 2
+        depth = min(max(least, AHEAD_BYTES // (size * batch_bytes)), 2 * workers)
         if blocks:
             yield from batches
         pool, starts = threads.pool("assemble", workers), iter(range(first, count, size))
@@ -143,11 +147,13 @@ def _require_process(process: int) -> None:
 
 
 class _ReadAhead:
-    """Holds the blocks of the window in use, and reads those of the next."""
+    """Holds the blocks of the window in use, and after `lag` positions reads the next one's."""
 
-    def __init__(self, view: View, columns: list[str], epoch: Epoch, ranks: Ranks) -> None:
+    def __init__(
+        self, view: View, columns: list[str], epoch: Epoch, ranks: Ranks, lag: int
+    ) -> None:
         self._view, self._columns, self._epoch, self._ranks = view, columns, epoch, ranks
-        self._size = epoch.window or 1
+        self._size, self._lag = epoch.window or 1, lag
         self._windows: dict[int, Future[Pages]] = {}
         self._first = view.table.pages(private=True)
         self._newest, self._lock = -1, Lock()
@@ -160,7 +166,10 @@ class _ReadAhead:
             if number > self._newest:
                 # The blocks that two windows share are in the later one by now, and stay.
                 before, self._newest = self._windows, number
-                self._windows = {n: before.get(n) or self._start(n) for n in (number, number + 1)}
+                self._windows = {number: before.get(number) or self._start(number)}
+            due = number == self._newest and position % self._size >= self._lag
+            if due and number + 1 not in self._windows:
+                self._windows[number + 1] = self._start(number + 1)
             window = self._windows.get(number)
         # A chunk that comes late finds its blocks in the pages of its neighbours, or reads them.
         return window.result() if window else self._view.table.pages(private=True)

@@ -26,10 +26,12 @@ def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
         return np.empty(shape, dtype)
     grain = 1 << (size.bit_length() - 4)
     size = -(-size // grain) * grain
-    idle = _idle.get(size) or _idle.setdefault(size, deque())
+    # A slightly larger one will do, or sizes that vary would each keep memory of their own.
+    idle = _idle.get(size) or _idle.get(size + grain) or _idle.get(size + 2 * grain) or deque()
     try:
         memory = idle.pop()
     except IndexError:
+        idle = _idle.setdefault(size, deque())
         if _idle_bytes() + size > _KEPT_BYTES:  # The idle memory is all of other sizes.
             for others in _idle.copy().values():
                 others.clear()

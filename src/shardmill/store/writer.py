@@ -14,6 +14,8 @@ from shardmill.store.manifest import File, Format, Piece, Shard
 BLOCK_BYTES = 1 << 20
 """The size of a block of rows over all columns: the unit of checking and of windowed reads."""
 
+_FEW_ROWS = 64
+
 SUFFIXES = {"hdf5": ".h5", "zarr": ".zarr"}
 
 
@@ -42,6 +44,13 @@ def write_shard(
         key: (np.ascontiguousarray(array), max(1, -(-len(array) * block_rows // rows)))
         for key, array in arrays.values()
     }
+
+    if block_rows < min(rows, _FEW_ROWS):
+        # Long ragged rows do not end where blocks do, so a block of rows would touch two blocks
+        # of its own size. Of smaller ones it wastes less.
+        for key, array in arrays.values():
+            if key.endswith("/values") and array.nbytes > size // 2:
+                blocked[key] = blocked[key][0], -(-blocked[key][1] // 8)
 
     path = folder / (stem + SUFFIXES[format])
     places = import_module(f"shardmill.store.{format}").write(path, blocked, compress)
