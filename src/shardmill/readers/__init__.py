@@ -7,6 +7,7 @@ from importlib import import_module
 from types import ModuleType
 
 READERS = {
+    "arrays": "arrays.arrays",
     "cifar": "arrays.cifar",
     "cifar-mnist": "arrays.cifar_mnist",
     "conll": "text.conll",

@@ -140,7 +140,6 @@ def test_npz_regression(tmp_path):
         ({"x": IMAGES[:1], "y": [np.nan]}, "Row 0 of the train split has no label"),
         ({"train_x": IMAGES, "names": LABELS}, "'names' names no split"),
         ({"images": IMAGES, "x": IMAGES}, "mean the same"),
-        ({"images": noise(2, 3, 8, 8)}, "move the channels last"),
         ({"images": noise(2, 64)}, "reshape them"),
         ({"train_images": IMAGES, "test_images": noise(1, 5, 5)}, "same columns, types and shapes"),
         ({"index": LABELS}, "cannot be named 'index'"),

@@ -30,7 +30,7 @@ from shardmill.store.columns import Ragged, Traits, Values
 
 Row = dict[str, Any]
 
-_ALWAYS_RAGGED = ("ids", "boxes", "per_box", "class")
+_ALWAYS_RAGGED = ("ids", "boxes", "per_box", "class", "multilabel")
 _REFUSALS = (ValueError, TypeError, OverflowError, pa.ArrowException)
 
 
@@ -72,6 +72,8 @@ class Conversion:
                 raise ShardmillError("`max_side` would not move boxes. Resize both in a step.")
             if role == "per_box":
                 _check_per_box(batch, name, next(n for n in roles if roles[n] == "boxes"), place)
+        if roles.get(LABEL) == "class" and arrow.is_ragged(batch[LABEL].type):
+            _check_per_step(batch, place)
         self.types |= {column.name: column.type for column in batch.schema}
         return batch
 
@@ -81,6 +83,11 @@ class Conversion:
             if role != "mask" or not listed or any(value is not None for value in values):
                 return self.images.columns(name, role == "mask", values, place)
             return {}
+        if role == "multilabel" and getattr(values, "ndim", 0) == 2:
+            raise ShardmillError(
+                f"{place(0)} has its labels in a matrix. `multilabel` takes a list of classes for "
+                "each row; to keep rows of 0 and 1 as they are, set `regression` instead."
+            )
         if listed:
             values = from_python(values, place, name)
         if isinstance(values, pa.Array) and holds_numbers(values.type):
@@ -128,6 +135,24 @@ class Conversion:
         before = self._column(name)
         same = not before or (before.kind == "fixed" and before.shape[0] == values.shape[1])
         return same and values.shape[1] > 0
+
+
+def _check_per_step(batch: pa.RecordBatch, place: Place) -> None:
+    """A row's several labels are one for each step of a sequence, and not a one-hot vector."""
+    if batch[LABEL].null_count:
+        return
+    kinds = {name: batch[name].type for name in batch.schema.names if name != LABEL}
+    lists = [name for name, kind in kinds.items() if name != "image" and _has_steps(kind)]
+    lengths = lengths_of(batch[LABEL])
+    if not any(np.array_equal(lengths_of(batch[name]), lengths) for name in lists):
+        raise ShardmillError(
+            f"{place(0)} has a list for its label. Give a row one class, or one for each step of "
+            "a sequence. For a list of classes set `multilabel`, and for a vector `regression`."
+        )
+
+
+def _has_steps(kind: pa.DataType) -> bool:
+    return arrow.is_ragged(kind) or (holds_numbers(kind) and holds_numbers(kind.value_type))
 
 
 def _check_per_box(batch: pa.RecordBatch, name: str, boxes: str, place: Place) -> None:

@@ -10,7 +10,7 @@ from pydantic import Field
 from shardmill.base.errors import ShardmillError
 from shardmill.ingest.arrow import is_ragged, is_text
 from shardmill.ingest.source import CLASS, FEATURES, IMAGE, INPUT_KEY, LABEL, TARGET
-from shardmill.store.columns import Traits, size_column, tiles_column
+from shardmill.store.columns import LABEL_ROLES, Traits, size_column, tiles_column
 
 Role = Literal["image", "mask", "boxes", "per_box", "features", "target", "class", "ids", "other"]
 
@@ -34,6 +34,8 @@ class Roles:
     """What columns with other than the usual names hold. A `class` is stored as `label`."""
     regression: bool = False
     """Whether `label` is a number to predict, and not a class."""
+    multilabel: bool = False
+    """Whether `label` is a list of all the classes that a row has."""
     channels: Literal["first", "last"] | None = None
     """Where arrays of images have their channels. By default their shape tells."""
     store: Literal["pixels", "original", "jpeg"] | None = None
@@ -54,6 +56,8 @@ class Roles:
 
     @property
     def label_traits(self) -> Traits:
+        if self.multilabel:
+            return Traits(role="multilabel", served=True)
         role = self.roles.get(LABEL, "target" if self.regression else "class")
         return {"class": CLASS, "target": TARGET}.get(role, Traits())
 
@@ -88,7 +92,7 @@ class Roles:
                 kind = "ids" if role == "mask" else found.encoded or "rgb"
                 found = replace(found, encoded=kind if encoded else None)  # type: ignore[arg-type]
             traits[name] = found
-        inputs = [t for t in traits.values() if t.served and t.role not in ("class", "target")]
+        inputs = [t for t in traits.values() if t.served and t.role not in LABEL_ROLES]
         if not inputs:
             hidden = {*known, *self.roles, INPUT_KEY}
             numbers = [c.name for c in schema if not is_text(c.type) and c.name not in hidden]

@@ -1,7 +1,6 @@
 """CIFAR-10 and CIFAR-100, in the layout of their "python version"."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -13,6 +12,7 @@ from shardmill.base.errors import ShardmillError
 from shardmill.ingest.arrow import record_batch
 from shardmill.ingest.source import CLASS, IMAGE, LABEL, Source
 from shardmill.ingest.splits import visible_files
+from shardmill.ingest.units import Batches, Facts, FileUnit
 from shardmill.readers.arrays import pickles
 
 _SHAPE = (3, 32, 32)
@@ -48,12 +48,23 @@ def read(path: Path, options: Options) -> Source:
         raise ShardmillError(f"{meta} does not list {names!r}. Get a sound copy of it.")
     classes = list(map(pickles.text, classes))
 
-    def batches() -> Iterator[tuple[str, pa.RecordBatch]]:
-        for split, group in files.items():
-            for name in group:
-                yield split, _batch(meta.with_name(name), labels, split)
+    units = [
+        FileUnit(_read, meta.parent, [name], _size(meta.with_name(name)), (split, labels))
+        for split, group in files.items()
+        for name in group
+    ]
+    return Source(traits={"image": IMAGE, LABEL: CLASS}, classes=classes, units=lambda _: units)
 
-    return Source(batches(), traits={"image": IMAGE, LABEL: CLASS}, classes=classes)
+
+def _size(file: Path) -> int:
+    if not file.is_file():
+        raise ShardmillError(f"Cannot read {file}: there is no such file. Unpack all files.")
+    return file.stat().st_size
+
+
+def _read(unit: FileUnit, facts: Facts) -> Batches:
+    split, labels = unit.settings
+    yield split, _batch(unit.root / unit.files[0], labels, split)
 
 
 def _is_name(value: Any) -> bool:

@@ -10,6 +10,7 @@ import pyarrow as pa
 from shardmill.base.errors import ShardmillError
 from shardmill.ingest.arrow import from_arrow, record_batch
 from shardmill.ingest.source import LABEL, Source
+from shardmill.ingest.units import Facts
 from shardmill.readers.arrays import cifar, idx
 
 _DIGITS = 10
@@ -31,7 +32,7 @@ def read(path: Path, options: Options) -> Source:
             padded = np.zeros((len(images), 3, 32, 32), images.dtype)
             padded[:, :, 2:-2, 2:-2] = images
             yield split, record_batch({"image": padded, **label})
-        for split, batch in photos.batches:
+        for split, batch in (part for unit in photos.plan(1) for part in unit.read(Facts())):
             yield split, record_batch({"image": batch["image"], **_label(batch, _DIGITS)})
 
     assert isinstance(photos.classes, list)

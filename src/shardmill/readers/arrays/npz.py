@@ -1,10 +1,10 @@
 """NumPy `.npz` archives with keys `SPLIT_COLUMN`."""
 
+import io
 import lzma
-import re
 import shutil
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from math import prod
@@ -15,13 +15,14 @@ from typing import IO
 from zipfile import BadZipFile, ZipFile
 
 import numpy as np
-import pyarrow as pa
 from numpy.lib import format as npy
 
 from shardmill.base.errors import ShardmillError
 from shardmill.ingest.arrow import record_batch
 from shardmill.ingest.source import CLASS, FEATURES, IMAGE, LABEL, TARGET, Source, rows_per_batch
-from shardmill.ingest.splits import SPLIT_WORDS, NamedSplits, by_split, files_ending
+from shardmill.ingest.splits import NamedSplits, by_split, files_ending
+from shardmill.ingest.units import Batches, Facts, FileUnit, Unit, held_units
+from shardmill.readers.arrays.keys import by_split_and_column, split_and_name, usual_column
 from shardmill.readers.arrays.pixels import channels_first
 from shardmill.store.columns import Traits
 
@@ -32,7 +33,6 @@ _DAMAGE = (
     *(BadZipFile, EOFError, OSError, RuntimeError, lzma.LZMAError, zlib.error),
     *(IndexError, OverflowError, SyntaxError, TokenError, TypeError, ValueError),
 )
-_COLUMNS = {"images": "image", "labels": LABEL, "y": LABEL, "targets": "target"}
 _TRAITS = {"image": IMAGE, "features": FEATURES, LABEL: CLASS, "target": TARGET}
 
 
@@ -45,23 +45,31 @@ class Options(NamedSplits):
 
 
 def read(path: Path, options: Options) -> Source:
-    files = files_ending(path, ".npz")
-    traits = _TRAITS | ({LABEL: TARGET} if options.regression else {})
+    root, files = path if path.is_dir() else path.parent, files_ending(path, ".npz")
+    splits = by_split(path, files, options.splits_from)
 
-    def batches() -> Iterator[tuple[str, pa.RecordBatch]]:
-        for file_split, group in by_split(path, files, options.splits_from).items():
+    def units(unit_size: int) -> Iterator[Unit]:
+        for split, group in splits.items():
             for file in group:
-                for split, batch in _batches(file, file_split, options):
-                    for name in batch.schema.names:
-                        traits.setdefault(name, Traits(served=not _is_side(batch, name)))
-                    yield split, batch
+                with _archive(file) as archive:
+                    size = sum(member.file_size for member in archive.infolist())
+                if size > 2 * unit_size:  # Its checksums and compression span whole arrays.
+                    yield from held_units(_batches(file, file, split, options), unit_size)
+                else:
+                    name = file.relative_to(root).as_posix()
+                    yield FileUnit(_read, root, [name], size, (split, options))
 
-    return Source(batches(), traits=traits)
+    traits = _TRAITS | ({LABEL: TARGET} if options.regression else {})
+    with _archive(files[0]) as archive:
+        for members in _members(files[0], archive, options).values():
+            # An array of another name is the model's input only where no usual one is.
+            other = Traits(served={"image", "features"}.isdisjoint(members))
+            traits = dict.fromkeys(members, other) | traits
+    return Source(traits=traits, units=units)
 
 
-def _is_side(batch: pa.RecordBatch, name: str) -> bool:
-    """An array of another name is the model's input only where no usual one is."""
-    return name != LABEL and bool({"image", "features"} & set(batch.schema.names))
+def _read(unit: FileUnit, facts: Facts) -> Batches:
+    return _batches(unit.root / unit.files[0], io.BytesIO(b"".join(unit.contents)), *unit.settings)
 
 
 @dataclass
@@ -85,30 +93,10 @@ class _Member:
         return np.frombuffer(data, self.dtype).reshape(count, *self.shape[1:])
 
 
-def _batches(file: Path, file_split: str, options: Options) -> Iterator[tuple[str, pa.RecordBatch]]:
-    with _archive(file) as archive:
-        splits: dict[str | None, dict[str, _Member]] = {}
-        for name in sorted(archive.namelist()):
-            member = _open(file, archive, name)
-            split, column = _parse_key(member, options.splits_from == "names")
-            if other := splits.setdefault(split, {}).get(column):
-                raise ShardmillError(
-                    f"{file}: {other.key!r} and {member.key!r} mean the same. Remove one."
-                )
-            splits[split][column] = member
-        if None in splits and len(splits) > 1:
-            split = next(filter(None, splits))
-            key, other_key = (next(iter(splits[s].values())).key for s in (None, split))
-            raise ShardmillError(
-                f"{file}: the key {key!r} names no split, while {other_key!r} was taken for "
-                f"{split}. Rename it, as in 'train_{key}', or set `splits_from: none` if keys do "
-                "not mean splits here."
-            )
-        for split, members in splits.items():
-            rows = {member.key: member.shape[0] for member in members.values()}
-            if len(set(rows.values())) > 1:
-                raise ShardmillError(f"{file}: arrays of one split must have equal rows: {rows}.")
-            total = max(rows.values())
+def _batches(file: Path, content: Path | IO[bytes], file_split: str, options: Options) -> Batches:
+    with _archive(file, content) as archive:
+        for split, members in _members(file, archive, options).items():
+            total = max(member.shape[0] for member in members.values())
             step = min(rows_per_batch(m.row_bytes, f"{file}: {m.key!r}") for m in members.values())
             for start in range(0, total, step):
                 columns = {
@@ -118,10 +106,18 @@ def _batches(file: Path, file_split: str, options: Options) -> Iterator[tuple[st
                 yield split or file_split, record_batch(columns)
 
 
+def _members(
+    file: Path, archive: ZipFile, options: Options
+) -> Mapping[str | None, dict[str, _Member]]:
+    found = [_open(file, archive, name) for name in sorted(archive.namelist())]
+    keys = [(*split_and_name(m.key, options.splits_from == "names"), m) for m in found]
+    return by_split_and_column(file, ((s, usual_column(name, m), m) for s, name, m in keys))
+
+
 @contextmanager
-def _archive(file: Path) -> Iterator[ZipFile]:
+def _archive(file: Path, content: Path | IO[bytes] | None = None) -> Iterator[ZipFile]:
     try:
-        with ZipFile(file) as archive:
+        with ZipFile(content or file) as archive:
             yield archive
     except _DAMAGE as error:
         raise ShardmillError(
@@ -151,23 +147,6 @@ def _open(file: Path, archive: ZipFile, name: str) -> _Member:
             unpacked.flush()
             member.mapped = np.memmap(unpacked, dtype, "r", shape=shape, order="F")
     return member
-
-
-def _parse_key(member: _Member, find_split: bool) -> tuple[str | None, str]:
-    split, column = None, member.key
-    for pattern in (
-        r"(?P<split>[^\W_]+)[_ .-](?P<column>.+)",
-        r"(?P<column>.+)[_ .-](?P<split>.+)",
-    ):
-        match = re.fullmatch(pattern, column)
-        if find_split and match and match["split"].lower() in SPLIT_WORDS:
-            split, column = SPLIT_WORDS[match["split"].lower()], match["column"]
-            break
-    if column.lower() == "x":  # Keras's name for any input.
-        picture = len(member.shape) > 2 and member.dtype == np.uint8
-        return split, "image" if picture else "features"
-    known = _COLUMNS.get(column.lower(), column.lower())
-    return split, known if known in _TRAITS else column
 
 
 def _shaped(
