@@ -6,6 +6,7 @@ from pathlib import Path
 from shardmill.ingest.building import Site, building
 from shardmill.ingest.holdout import key_by_model_inputs
 from shardmill.ingest.labels import note_labels
+from shardmill.ingest.own.comparing import key_by_pixels
 from shardmill.ingest.passes import Passes
 from shardmill.ingest.writing import summary, write_shards
 from shardmill.params.materialize import Entry
@@ -33,7 +34,8 @@ def store_rows(passes: Passes, entry: Entry, site: Site) -> Manifest:
     """The same for rows that are open already."""
     passes.change(note_labels(passes.source))
     if passes.source.wants_input_key:
-        passes.change(partial(key_by_model_inputs, passes.source.traits_of()))
+        keyed = key_by_pixels if passes.source.infer else key_by_model_inputs
+        passes.change(partial(keyed, passes.source.traits_of()))
     if holdout := entry.reading.split:
         passes.change(holdout.apply)
     drop_repeats(entry.reading, passes)

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import shardmill
+from layouts import noise
 from shardmill import ShardmillError, write_dataset
 from shardmill.ingest import executor
 from support import run_entry
@@ -66,3 +67,16 @@ def test_a_vocabulary_is_fitted_without_repeats_and_other_shards_are_kept(tmp_pa
     build(b=["moved"])
     after = {file.stat().st_ino for file in (tmp_path / "out").glob("*.h5")}
     assert len(before & after) == len(before) - 1 > 0
+
+
+def test_an_image_is_known_again_among_images_of_other_sizes(tmp_path):
+    same = [{"image": noise(6, 6, 3, seed=n)} for n in range(12)]
+    mixed = [{"image": noise(7, 9, 3)}, *same]
+    data = write_dataset(tmp_path / "a", {"train": same, "test": mixed[:5]}, dedupe=True)
+    assert len(data["train"]) == 8
+    held = []
+    for rows in (same, mixed):
+        numbered = [row | {"n": len(rows) - n} for n, row in enumerate(rows)]
+        data = write_dataset(tmp_path / "b", {"train": numbered}, split={"test": 0.5})
+        held.append(set(data["test"].column("n").tolist()) - {13})
+    assert held[0] == held[1]

@@ -12,6 +12,7 @@ import xxhash
 from shardmill.base.errors import ShardmillError, unknown
 from shardmill.ingest.arrow import from_arrow, is_ragged, is_text, to_arrow
 from shardmill.ingest.holdout import model_inputs
+from shardmill.ingest.own.comparing import as_pixels
 from shardmill.ingest.passes import Passes
 from shardmill.ingest.source import INPUT_KEY, TraitsOf
 from shardmill.ingest.units import Batches, Facts
@@ -33,7 +34,8 @@ Keys = list[tuple[str, np.ndarray]]
 def dedupe(passes: Passes, columns: Sequence[str] | None) -> None:
     """Of the rows that are equal in `columns`, or else in the model's input, keep the first of
     the split that comes first among test, validation, any others and train."""
-    measure = partial(_unit_keys, list(columns or ()), passes.source.traits_of())
+    source = passes.source
+    measure = partial(_unit_keys, list(columns or ()), source.traits_of(), bool(source.infer))
     units = [outcome.value for outcome in passes.survey(measure, "Finding repeats")]
     passes.change(_without, each=list(_verdicts(units)))
 
@@ -85,27 +87,28 @@ def _without(batches: Batches, facts: Facts, verdicts: tuple[bytes, bytes]) -> B
         yield split, batch
 
 
-def _unit_keys(columns: list[str], traits_of: TraitsOf, batches: Batches) -> Keys:
+def _unit_keys(columns: list[str], traits_of: TraitsOf, decode: bool, batches: Batches) -> Keys:
     found: list[tuple[str, list[np.ndarray]]] = []
     for split, batch in batches:
         if len(batch):
-            keys = _keys(batch, columns or _inputs(batch.schema, traits_of))
+            names = _compared(columns, batch.schema, traits_of)
+            parts = as_pixels(batch, names, traits_of) if decode else [batch]
             if not found or found[-1][0] != split:
                 found.append((split, []))
-            found[-1][1].append(keys)
+            found[-1][1].extend(_keys(part, names) for part in parts)
     return [(split, np.concatenate(keys)) for split, keys in found]
 
 
-def _inputs(schema: pa.Schema, traits_of: TraitsOf) -> list[str]:
-    if not (names := model_inputs(schema, traits_of(schema))):
+def _compared(columns: list[str], schema: pa.Schema, traits_of: TraitsOf) -> list[str]:
+    known = [name for name in schema.names if name != INPUT_KEY]
+    if strangers := [name for name in columns if name not in known]:
+        raise unknown("column (in `dedupe`)", strangers[0], known)
+    if not (names := columns or model_inputs(schema, traits_of(schema))):
         raise ShardmillError("`dedupe` finds no input of a model here. Give it a list of columns.")
     return sorted(names)
 
 
 def _keys(batch: pa.RecordBatch, names: Sequence[str]) -> np.ndarray:
-    known = [name for name in batch.schema.names if name != INPUT_KEY]
-    if strangers := [name for name in names if name not in known]:
-        raise unknown("column (in `dedupe`)", strangers[0], known)
     each = np.concatenate([_hashed(_comparable(batch[name])) for name in names], 1)
     return each if len(names) == 1 else _hashed(Ragged(each, np.arange(len(each) + 1)))
 

@@ -1,12 +1,14 @@
 """Take Python rows from users' iterables, a bounded amount at a time."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from shardmill.base.errors import ShardmillError
+from shardmill.ingest.own.code import alone
 from shardmill.ingest.own.conversion import Row
 from shardmill.ingest.own.steps import copied
 from shardmill.ingest.own.values import Place
@@ -18,16 +20,17 @@ MOST_ROWS = 4096
 
 def chunks(items: Iterable[Any], place: Place) -> Iterator[list[Row]]:
     """Copies of the items as rows, in lists of about `CHUNK_BYTES`."""
-    rows: list[Row] = []
-    size = 0
-    for number, item in enumerate(items):
-        row = item if type(item) is dict else as_row(item, place, number)
-        rows.append(row := copied(row))
-        size += sum(map(memory, row.values()))
-        if size >= CHUNK_BYTES or len(rows) == MOST_ROWS:
-            yield rows
-            rows, size = [], 0
-    if rows:
+    waiting = enumerate(items)
+    while True:
+        rows, size = [], 0
+        with alone():  # A generator may draw random numbers, which steps on other threads seed.
+            for number, item in islice(waiting, MOST_ROWS):
+                row = item if type(item) is dict else as_row(item, place, number)
+                rows.append(row := copied(row))
+                if (size := size + sum(map(memory, row.values()))) >= CHUNK_BYTES:
+                    break
+        if not rows:
+            return
         yield rows
 
 

@@ -9,8 +9,9 @@ from pydantic import Field
 
 from shardmill.base.errors import ShardmillError
 from shardmill.ingest.arrow import is_ragged, is_text
+from shardmill.ingest.holdout import model_inputs
 from shardmill.ingest.source import CLASS, FEATURES, IMAGE, INPUT_KEY, LABEL, TARGET
-from shardmill.store.columns import LABEL_ROLES, Traits, size_column, tiles_column
+from shardmill.store.columns import Traits, size_column, tiles_column
 
 Role = Literal["image", "mask", "boxes", "per_box", "features", "target", "class", "ids", "other"]
 
@@ -73,7 +74,7 @@ class Roles:
         usual = {other: self.roles.get(other) or _USUAL.get(other) for other in names}
         if "boxes" in usual.values() and (name in _PER_BOX or name.startswith("box_")):
             return "per_box"
-        if "input_ids" in names and name in _PER_TOKEN:
+        if name == "labels" or ("input_ids" in names and name in _PER_TOKEN):
             return "ids"
         if usual[name] == "mask" and "image" not in usual.values():
             return "other"
@@ -92,8 +93,7 @@ class Roles:
                 kind = "ids" if role == "mask" else found.encoded or "rgb"
                 found = replace(found, encoded=kind if encoded else None)  # type: ignore[arg-type]
             traits[name] = found
-        inputs = [t for t in traits.values() if t.served and t.role not in LABEL_ROLES]
-        if not inputs:
+        if not any(traits[name].served for name in model_inputs(schema, traits)):
             hidden = {*known, *self.roles, INPUT_KEY}
             numbers = [c.name for c in schema if not is_text(c.type) and c.name not in hidden]
             for name in ["text"] if "text" in names else numbers:
@@ -105,7 +105,7 @@ class Roles:
         if is_text(column.type):
             return Traits()
         if role == "ids" and not is_ragged(column.type):
-            return Traits(role="ids", served=True)
+            return TARGET if pa.types.is_floating(column.type) else Traits(role="ids", served=True)
         if role == "ids":
             pad = {"labels": _IGNORED_ID}.get(name, 0 if name in _PER_TOKEN else self.pad_id)
             ids = Traits(role="ids", served=True, pad=pad, group="tokens")
