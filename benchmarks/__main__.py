@@ -19,6 +19,7 @@ SUITES = {
     "text": "Text",
     "documents": "Tokenizing documents",
     "packing": "Packed tokens",
+    "own_data": "Own data and steps",
     "sequences": "Sequences and tables",
     "pipeline": "Stages, Prefect, DVC and Dask",
     "growth": "Growing data and more workers",

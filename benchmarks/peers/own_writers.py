@@ -1,4 +1,4 @@
-"""Hugging Face datasets, LitData and FFCV, writing rows that a program holds. All give seconds."""
+"""Hugging Face datasets, LitData and FFCV, writing rows that a program holds, in seconds."""
 
 import os
 from functools import partial
@@ -46,7 +46,9 @@ def hugging_face(out: str, corpus: str) -> dict[str, float]:
         return {name: [row[name] for row in rows] for name in ("text", "lines")}
 
     def read(processes: int | None):
-        return datasets.Dataset.from_json(files, cache_dir=out, num_proc=processes)
+        return datasets.Dataset.from_json(
+            files, cache_dir=out, num_proc=processes, chunksize=1 << 28
+        )
 
     def stepped(processes: int | None) -> None:
         rows = read(processes)
@@ -71,7 +73,7 @@ def hugging_face(out: str, corpus: str) -> dict[str, float]:
 
 
 def litdata(out: str) -> float:
-    """Its `BinaryWriter` in this process, which spares the seconds that `optimize` takes to start."""
+    """Its writer in this process, which spares the seconds that `optimize` takes to start."""
     from litdata.streaming.writer import BinaryWriter
 
     def write() -> None:
@@ -94,6 +96,8 @@ def ffcv(out: str) -> float:
 
     def write() -> None:
         Path(out).mkdir()
-        DatasetWriter(f"{out}/a", fields, num_workers=CORES).from_indexed_dataset(rows, chunksize=500)
+        DatasetWriter(f"{out}/a", fields, num_workers=CORES).from_indexed_dataset(
+            rows, chunksize=500
+        )
 
     return best(write, Path(out), 2)

@@ -87,6 +87,12 @@ def npz(split, rows, labels):
 
 
 @by_split
+def arrays(split, rows, labels):
+    given = {"x": noise(rows, 30) / 7, **named("y", labels)}
+    return {f"{split}/{key}.npy": saved(np.save, values) for key, values in given.items()}
+
+
+@by_split
 def svhn(split, rows, labels):
     arrays = {"X": noise(32, 32, 3, rows), **named("y", labels)}
     return {f"{split}_32x32.mat": saved(savemat, arrays)}
@@ -214,6 +220,7 @@ WORDS = {"tokenizer": "words"}
 TABLE = {"text": "text", "label": "label", **WORDS}
 
 SAMPLES = {
+    "arrays": Sample(arrays),
     "cifar": Sample(cifar),
     "cifar-mnist": Sample(cifar_mnist, copies=2),
     "conll": Sample(conll, WORDS),

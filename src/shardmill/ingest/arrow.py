@@ -17,7 +17,7 @@ from shardmill.store.columns import Column, Kind, Ragged, Traits, Values
 def to_arrow(values: Any) -> pa.Array:
     """A NumPy array of any shape, a `Ragged`, a list or an Arrow array, as an Arrow array."""
     if isinstance(values, pa.ChunkedArray):
-        return values.combine_chunks()
+        return values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
     if isinstance(values, pa.Array):
         return values
     if isinstance(values, Ragged):

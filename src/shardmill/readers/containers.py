@@ -36,6 +36,8 @@ class Container:
     """Whether it is safe to read in forked processes, which an open file or socket is not."""
     classes: list[Any] | None = None
     roles: dict[str, Any] = field(default_factory=dict)
+    dense: bool = False
+    """Whether all columns are arrays of numbers, which do not grow as they are converted."""
 
     def python_columns(self, rows: range) -> dict[str, Iterable[Any]]:
         """Some rows' values as a step gets them."""
@@ -104,7 +106,9 @@ def _of_columns(columns: Mapping[str, Any], split: str) -> Container:
 
     homes = {type(values).__module__.partition(".")[0] for values in columns.values()}
     forks = homes <= {"builtins", "numpy", "pandas", "pyarrow", "torch"}
-    return Container((), length, cut, _row_bytes(cut, length), forks, _categories(columns))
+    dense = all(isinstance(v, np.ndarray) and v.dtype.kind in "biuf" for v in cut(0, 0).values())
+    row_bytes, classes = _row_bytes(cut, length), _categories(columns)
+    return Container((), length, cut, row_bytes, forks, classes, dense=dense)
 
 
 def _cut(values: Any, start: int, stop: int) -> Any:

@@ -99,7 +99,7 @@ def _batches(
     if rows and container.columns:
         parts = _parts(rows, max(1, CHUNK_BYTES // container.row_bytes))
         if not steps.functions:
-            for part in parts:
+            for part in [rows] if container.dense else parts:
                 columns = container.columns(part.start, part.stop)
                 yield conversion.batch(columns, partial(_place, split, part.start))
             return

@@ -63,12 +63,12 @@ def input_name(value: Any) -> str:
 
 def memory(value: Any) -> int:
     """About the bytes that a value takes."""
+    if (kind := type(value)) is int or kind is float:
+        return 8
+    if kind is np.ndarray:
+        return int(value.nbytes)
     if isinstance(value, str | bytes):
         return len(value) + 8
-    if isinstance(value, np.ndarray):
-        return int(value.nbytes)
-    if isinstance(value, int | float):
-        return 8
     if isinstance(value, Image.Image):
         return 3 * value.width * value.height
     if isinstance(value, list | tuple):

@@ -91,7 +91,8 @@ class Code:
             if self not in _loaded:
                 forget()
             finder, ours = _Finder(self.folder), _loaded.setdefault(self, {})
-            names = [name for name in sys.modules if name.partition(".")[0] == FOLDER]
+            others = sys.modules if FOLDER in sys.modules else ()  # The program's own `steps`.
+            names = [name for name in others if name.partition(".")[0] == FOLDER]
             hidden = {n: sys.modules.pop(n) for n in {*names, *ours} if n in sys.modules}
             sys.modules.update(ours)
             sys.meta_path.insert(0, finder)

@@ -6,9 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
+from shardmill.ingest.arrow import describe, to_arrow
 from shardmill.ingest.drafts import Draft, Storage, read_draft, stored_draft
 from shardmill.ingest.own import images
-from shardmill.store.columns import Column, Ragged, Values
+from shardmill.store.columns import Column, Ragged, Traits, Values
 
 
 def loose_columns(drafts: Iterable[Draft]) -> dict[str, Column]:
@@ -68,10 +69,8 @@ class Loosening:
             assert isinstance(rows, np.ndarray)
             if self.loose[name].encoded:
                 values |= (files := _as_files(name, column.role, rows))
-                size, tiles = list(files)[1:]
+                columns |= {n: describe(n, to_arrow(v).type, Traits()) for n, v in files.items()}
                 columns[name] = self.loose[name]
-                columns[size] = Column(kind="fixed", dtype="int32", shape=(2,))
-                columns[tiles] = Column(kind="ragged", dtype=files[tiles][0].dtype.name)
             else:
                 offsets = np.arange(len(rows) + 1) * rows.shape[1]
                 values[name] = Ragged(rows.reshape(-1, *rows.shape[2:]), offsets)

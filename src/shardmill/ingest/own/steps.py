@@ -31,6 +31,8 @@ from shardmill.store.columns import Ragged, Traits
 SLICE_BYTES = 1 << 20
 """The rows that are Python objects at one time. Decoded images take many times as much."""
 
+_IMMUTABLE, _CONTAINERS = {str, int, float}, (np.ndarray, list, dict)
+
 _short = reprlib.Repr()
 _short.maxstring = _short.maxother = 200
 _short.maxdict = 20
@@ -98,14 +100,14 @@ class Steps:
 
 def copied(row: Mapping[str, Any]) -> Row:
     """A row that stays as it is when the first is changed in place, as a reused buffer is."""
-    return {name: v if type(v) in (str, int, float) else _copy(v) for name, v in row.items()}
+    return {name: v if type(v) in _IMMUTABLE else _copy(v) for name, v in row.items()}
 
 
 def _copy(value: Any) -> Any:
+    if isinstance(value, _CONTAINERS):
+        return value.copy()
     if isinstance(value, Image.Image):
         return images.copy(value)
-    if isinstance(value, list | dict | np.ndarray):
-        return value.copy()
     return value.detach().clone() if hasattr(value, "detach") else value
 
 
