@@ -2,8 +2,9 @@
 
 import os
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,11 @@ import torch
 from benchmarks import harness
 from benchmarks.peers.epochs import worker_counts
 
+_TRIAL_ROWS = 1024
 
-def litdata_seconds(folder: str, length: int, sizes: list[int]) -> list[dict[str, float]]:
-    """For each batch size and worker count, the time of a shuffled epoch."""
+
+def litdata_seconds(folder: str, length: int, sizes: list[int]) -> list[tuple[int, float]]:
+    """For each batch size, the best number of workers and the time of a shuffled epoch."""
     import litdata
 
     os.environ["DATA_OPTIMIZER_CACHE_FOLDER"] = f"{folder}/litdata-cache"
@@ -29,14 +32,22 @@ def litdata_seconds(folder: str, length: int, sizes: list[int]) -> list[dict[str
         start_method="fork",
     )
 
-    def epoch(size: int, workers: int) -> float:
+    def loader(size: int, workers: int) -> Iterable[Any]:
         reader = litdata.TokensLoader(length)
         data = litdata.StreamingDataset(f"{folder}/litdata", item_loader=reader, shuffle=True)
         kept = {"persistent_workers": True, "multiprocessing_context": "fork"} if workers else {}
-        loader = litdata.StreamingDataLoader(data, batch_size=size, num_workers=workers, **kept)
-        return harness.seconds(lambda: deque(loader, 0), 1)
+        return litdata.StreamingDataLoader(data, batch_size=size, num_workers=workers, **kept)
 
-    return [{f"{n} workers": epoch(size, n) for n in (0, *worker_counts())} for size in sizes]
+    def trial(size: int, workers: int) -> float:
+        batches = iter(loader(size, workers))
+        return harness.seconds(lambda: deque(islice(batches, _TRIAL_ROWS // size), 0), 1)
+
+    def best_epoch(size: int) -> tuple[int, float]:
+        workers = min((0, *worker_counts()), key=partial(trial, size))
+        batches = loader(size, workers)
+        return workers, harness.seconds(lambda: deque(batches, 0), 3)
+
+    return list(map(best_epoch, sizes))
 
 
 def _documents(folder: str, _: int) -> Iterator[torch.Tensor]:

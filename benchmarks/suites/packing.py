@@ -49,12 +49,14 @@ def blocks(folder: Path, name: str) -> None:
         sizes=SIZES,
     )
     millions = tokens / 1e6
-    for size, litdata in zip(SIZES, peers, strict=True):
+    for size, (workers, litdata) in zip(SIZES, peers, strict=True):
         ours = millions / harness.seconds(partial(_epoch, train, LENGTH, True, size))
         batches = partial(by_hand, folder / "tokens.bin", LENGTH, size, end)
         plain = millions / harness.seconds(lambda batches=batches: deque(batches(), 0))
-        work, best = f"{name}, packed, batch {size}", min(litdata, key=litdata.get)
-        harness.ratio(work, ours, f"LitData, {best}", millions / litdata[best], 3, "M tokens/s")
+        work = f"{name}, packed, batch {size}"
+        harness.ratio(
+            work, ours, f"LitData, {workers} workers", millions / litdata, 3, "M tokens/s"
+        )
         harness.ratio(work, ours, "np.memmap by hand", plain, 2, "M tokens/s")
 
 

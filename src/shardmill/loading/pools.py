@@ -43,8 +43,8 @@ class Pools:
         """The number of batches of each pool. If their sizes vary, all lengths are read for it."""
         if self.settings.sizes_vary:
             workers = threads.pool("count", min(threads.cores(), 4))
-            counts = workers.map(lambda n: self.buckets(self.places(n)).count(), range(self.count))
-            return np.array(list(counts))
+            each = workers.map(lambda n: self.buckets(self.places(n)).count(), range(self.count))
+            return np.array(list(each))
         counts = np.full(self.count, self.size // self._batch)
         full, rest = divmod(self.rows - (self.count - 1) * self.size, self._batch)
         counts[-1] = full + bool(rest and not self.settings.drop_last)
