@@ -60,8 +60,8 @@ def _mixed_and_turned(lines: np.ndarray, span: float, count: int) -> np.ndarray:
     if width < STRIP:
         lines = np.pad(lines, [(0, 0), (0, STRIP - width)])
     table = np.zeros((1, 64 + filters.room(size, count)), np.uint8)
-    mixed = np.empty((-count % STRIP + count, -width % STRIP + width), np.uint8)
-    out = np.empty(mixed.shape[::-1], np.uint8)
+    mixed = np.empty((BLOCK, -width % STRIP + width), np.uint8)
+    out = np.empty((mixed.shape[1], -count % STRIP + count), np.uint8)
     _mix_and_turn(
         (lines.ctypes.data, lines.strides[0], *lines.shape), float(span), count, (table, mixed, out)
     )
@@ -75,9 +75,16 @@ def _mix_and_turn(
     room, mixed, out = memory
     address, stride, size, width = lines
     head = viewed(pointer(room.ctypes.data), np.int32)
-    table = filters.prepare(head, ahead(head, 16), size, span, count, filters.STORED)
-    source, target, last = pointer(address), pointer(mixed.ctypes.data), width - STRIP
-    mix(target, len(out), source, stride, last, table, True)
-    # The last strip overlaps the one before it, so that nothing is read past the image.
-    mix(ahead(target, last), len(out), ahead(source, last), stride, STRIP, table, True)
-    transpose(pointer(out.ctypes.data), target, len(mixed), len(out), width)
+    entries, _, taps, bits = filters.prepare(head, ahead(head, 16), size, span, count, filters.STORED)
+    band, target = pointer(mixed.ctypes.data), pointer(out.ctypes.data)
+    # A band of lines is turned while it is in the CPU's cache.
+    for top in range(0, count, BLOCK):
+        for y in range(top, min(top + BLOCK, count)):
+            source, weights = pointer(address + entries[y] * stride), ahead(entries, count + y * taps)
+            line = ahead(band, (y - top) * len(out))
+            for start in range(0, width, STRIP):
+                x = min(start, width - STRIP)  # Nothing is read past the image.
+                weigh_strip(ahead(line, x), ahead(source, x), stride, weights, taps, bits, True)
+        for x in range(0, width, BLOCK):
+            square = ahead(target, x * out.shape[1] + top)
+            transpose_square(square, out.shape[1], ahead(band, x), len(out))

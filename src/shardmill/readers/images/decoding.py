@@ -1,5 +1,6 @@
 """Pictures as stored rows: pixels of one shape, or encoded files of any size."""
 
+import io
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 import xxhash
+from PIL import Image
 from pydantic import Field
 
 from shardmill.base.errors import ShardmillError
@@ -139,6 +141,12 @@ class Decoder:
     @property
     def _shape(self) -> tuple[int, ...]:
         return (3 if self.options.mode == "rgb" else 1, *(self.size or ()))
+
+    def load_kernels(self) -> None:
+        """Store a blank picture, so that forked workers inherit the machine code that it takes."""
+        if self.options.size or not self.size:
+            Image.new("RGB", (17, 16)).save(file := io.BytesIO(), "JPEG")
+            self.columns([Picture("", file.getvalue())], Counter())
 
     def columns(self, pictures: Sequence[Picture], counts: Counter[str]) -> dict[str, Any]:
         """The columns for one picture or more, made on the cores that no other unit is using."""
@@ -288,6 +296,7 @@ class ImageReader:
             encoding = reader(None)
             return [replace(unit, reader=encoding) for unit in planned]
 
+        self.decoder.load_kernels()
         source.units = lambda unit_size: units(reader(self.decoder.size), unit_size)
         source.settle = settle
         return source

@@ -226,13 +226,12 @@ def _from_coco(
 
 def _add_classes(examples: list[Examples], layout: Layout, source: Source) -> None:
     """Label each image with its folder's class, where it has one."""
-    labels = {prefix_of(x): label for split in layout.values() for x, label in split.items()}
-    numbers = {folder: number for number, folder in enumerate(labels)}
+    labels = {"/".join(x): label for split in layout.values() for x, label in split.items()}
+    numbers, words = {folder: n for n, folder in enumerate(labels)}, list(labels.values())
     for each in examples:
-        picks = [numbers[file[: file.rfind("/") + 1]] for file in each.files]
-        if labels[each.files[0][: each.files[0].rfind("/") + 1]]:
-            column = texts(list(labels.values())).take(to_arrow(np.array(picks)))
-            each.columns = {LABEL: column, **each.columns}
+        picks = [numbers[file.rpartition("/")[0]] for file in each.files]
+        if words[picks[0]]:
+            each.columns = {LABEL: texts(words).take(to_arrow(np.array(picks))), **each.columns}
     names = {canonical(label) for label in labels.values() if label}
     if {float} <= set(map(type, names)) <= {int, float}:  # Road signs, and no target.
         source.classes = sorted(names)

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from shardmill.base.errors import ShardmillError
-from shardmill.images.pictures import FORMATS, named, upright_size
+from shardmill.images.pictures import FORMATS, SIDEWAYS, named, upright_layout
 from shardmill.readers.images.placement import Placement
 from shardmill.store.columns import Ragged, Traits
 
@@ -80,10 +80,9 @@ def turned(targets: Targets, name: str, data: bytes, counts: Counter[str]) -> Ta
     their size.
     """
     with named(name):
-        size = upright_size(data)
-        image = Image.open(io.BytesIO(data), formats=tuple(FORMATS))
-        orientation = 1 if targets.upright else image.getexif().get(_ORIENTATION, 1)
-    in_file = size[::-1] if orientation in (5, 6, 7, 8) else size
+        size, orientation = upright_layout(data)
+    orientation = 1 if targets.upright else orientation
+    in_file = size[::-1] if orientation in SIDEWAYS else size
     if targets.size not in (None, size, in_file):
         raise ShardmillError(
             f"The image {name} has the height and width {size}, and {targets.name} is for "
