@@ -3,7 +3,7 @@
 Both sides list the same generated files, decode them on all cores, cut and scale the middle square
 where a size is set, and store raw pixels. FFCV gets the faster of OpenCV and Pillow as its
 decoder. shardmill also turns images upright, and computes statistics and checksums. Each side
-gets its best of three runs, with imports left out and the files in the page cache.
+gets its best of three runs, with imports left out, no unit cached, and the files in the page cache.
 
 The second line of each case is the time that all cores take just to decode and resize, from bytes
 in memory, as a share of each side's whole time. Where it nears half of FFCV's, twice FFCV's speed
@@ -13,9 +13,8 @@ is out of reach.
 import io
 import shutil
 import time
-from concurrent.futures import ProcessPoolExecutor
+from collections import Counter
 from functools import partial
-from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
@@ -23,10 +22,12 @@ from PIL import Image
 
 from benchmarks import harness
 from shardmill.base.threads import cores
+from shardmill.ingest.executor import distribute
 from shardmill.params import parse_entry
 from shardmill.params.parsing import Place
-from shardmill.readers.images.decoding import Decoder, Decoding
+from shardmill.readers.images.decoding import Decoder, Decoding, Picture
 from shardmill.tasks import materialize
+from shardmill.tasks.layout import unit_cache
 
 REPEATS = 3
 
@@ -77,7 +78,8 @@ def _picture(width: int, height: int, suffix: str, seed: int) -> bytes:
 
 
 def _build(folder: Path, out: Path, size: int | None) -> float:
-    shutil.rmtree(out, ignore_errors=True)
+    for earlier in (out, unit_cache(folder.parent, "materialize", out.name)):
+        shutil.rmtree(earlier, ignore_errors=True)
     options = {"input": folder.name, "reader": "image-folder", "size": size}
     entry = parse_entry("materialize", options, Place("benchmark"))
     start = time.perf_counter()
@@ -87,16 +89,14 @@ def _build(folder: Path, out: Path, size: int | None) -> float:
 
 def _decoding(pictures: list[bytes], size: int | None, count: int) -> float:
     """The seconds that all cores together take to decode and resize `count` pictures."""
-    decoder = Decoder.like(Decoding(size=size), "", pictures[0])
-    with ProcessPoolExecutor(cores(), get_context("fork")) as pool:
+    decoder = Decoder.like(Decoding(size=size), [Picture("", pictures[0])])
 
-        def work() -> None:
-            shares = [count // cores()] * cores()
-            list(pool.map(partial(_decode, decoder, pictures), shares))
+    def work() -> None:
+        list(distribute(partial(_decode, decoder, pictures), [count // cores()] * cores(), True))
 
-        return min(harness.seconds(work, 1, warm=False) for _ in range(REPEATS))
+    return min(harness.seconds(work, 1, warm=False) for _ in range(REPEATS))
 
 
 def _decode(decoder: Decoder, pictures: list[bytes], count: int) -> None:
     for _ in range(count // len(pictures)):
-        decoder.decode([("", data) for data in pictures], len(pictures))
+        decoder.columns([Picture("", data) for data in pictures], Counter())

@@ -75,12 +75,17 @@ def _mix_and_turn(
     room, mixed, out = memory
     address, stride, size, width = lines
     head = viewed(pointer(room.ctypes.data), np.int32)
-    entries, _, taps, bits = filters.prepare(head, ahead(head, 16), size, span, count, filters.STORED)
+    entries, _, taps, bits = filters.prepare(
+        head, ahead(head, 16), size, span, count, filters.STORED
+    )
     band, target = pointer(mixed.ctypes.data), pointer(out.ctypes.data)
     # A band of lines is turned while it is in the CPU's cache.
     for top in range(0, count, BLOCK):
         for y in range(top, min(top + BLOCK, count)):
-            source, weights = pointer(address + entries[y] * stride), ahead(entries, count + y * taps)
+            source, weights = (
+                pointer(address + entries[y] * stride),
+                ahead(entries, count + y * taps),
+            )
             line = ahead(band, (y - top) * len(out))
             for start in range(0, width, STRIP):
                 x = min(start, width - STRIP)  # Nothing is read past the image.
