@@ -8,6 +8,7 @@ from shardmill.ingest.holdout import key_by_model_inputs
 from shardmill.ingest.labels import note_labels
 from shardmill.ingest.own.comparing import key_by_pixels
 from shardmill.ingest.passes import Passes
+from shardmill.ingest.strata import hold_out
 from shardmill.ingest.writing import summary, write_shards
 from shardmill.params.materialize import Entry
 from shardmill.store.manifest import Manifest
@@ -37,7 +38,7 @@ def store_rows(passes: Passes, entry: Entry, site: Site) -> Manifest:
         keyed = key_by_pixels if passes.source.infer else key_by_model_inputs
         passes.change(partial(keyed, passes.source.traits_of()))
     if holdout := entry.reading.split:
-        passes.change(holdout.apply)
+        hold_out(passes, holdout)
     drop_repeats(entry.reading, passes)
     written = write_shards(passes, entry.storage)
     require_train(entry.reading, written.manifest)

@@ -17,6 +17,7 @@ from shardmill.ingest.own.code import forget
 from shardmill.ingest.passes import Passes
 from shardmill.ingest.side_files import SideFiles
 from shardmill.ingest.source import INPUT_KEY, LABEL, Source
+from shardmill.ingest.strata import hold_out
 from shardmill.ingest.units import Batches, Facts
 from shardmill.params.tokenize import Entry
 from shardmill.readers.text import resources
@@ -53,7 +54,7 @@ def tokenized(entry: Entry, root: Path, site: Site, later: Holdout | None = None
     )
     job.tokenize()
     if later and later.by == WHOLE_ROW:  # The rows that `materialize` reads have ids.
-        passes.change(later.apply)
+        hold_out(passes, later)
     return passes
 
 
@@ -122,13 +123,13 @@ def _arrange(
     if holdout or later:
         passes.change(partial(key_by, [group] if group else columns))
     if holdout and holdout.by not in (None, WHOLE_ROW):
-        passes.change(holdout.apply)
-    elif holdout and tokenizing.window:
+        hold_out(passes, holdout)
+    elif holdout and tokenizing.window and not holdout.stratify:
         passes.change(partial(windows.hold_out_ends, holdout, columns[0], tokenizing))
     elif holdout:
-        passes.change(replace(holdout, by=group or holdout.by).apply)
+        hold_out(passes, replace(holdout, by=group or holdout.by))
     if later and later.by != WHOLE_ROW:
-        passes.change(later.apply)
+        hold_out(passes, later)
     if not tokenizing.window:
         target = passes.source.attributes.get("target")
         drop_repeats(entry.reading, passes, [name for name in columns if name != target])

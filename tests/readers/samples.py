@@ -12,7 +12,7 @@ import h5py
 import numpy as np
 from scipy.io import savemat
 
-from layouts import encoded, idx, noise, parquet, pickled, saved, tff
+from layouts import encoded, idx, noise, parquet, pickled, saved, tarred, tff
 from support import run_entry
 
 LABELS = {"train": [0, 1, 1, 0], "test": [1, 0]}
@@ -79,6 +79,13 @@ def image_folder(split, rows, labels):
 def image_parquet(split, rows, labels):
     pictures = list(map(encoded, noise(rows, 4, 4, 3)))
     return {f"{split}.parquet": parquet(pictures, ["a", "b"], label=labels or [-1] * rows)}
+
+
+@by_split
+def webdataset(split, rows, labels):
+    members = {f"{n}.png": encoded(noise(32, 32, 3, seed=n)) for n in range(rows)}
+    members |= {f"{n}.cls": b"%d" % label for n, label in enumerate(labels or [])}
+    return {f"{split}.tar": tarred(sorted(members.items()))}
 
 
 @by_split
@@ -227,6 +234,7 @@ SAMPLES = {
     "idx": Sample(idx_files),
     "image-folder": Sample(image_folder),
     "image-parquet": Sample(image_parquet),
+    "webdataset": Sample(webdataset),
     "leaf": Sample(leaf),
     "lines": Sample(line_files, WORDS),
     "long-table": Sample(long_table, {"id": "id", "label": "label"}),

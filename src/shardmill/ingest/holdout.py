@@ -36,6 +36,8 @@ class Holdout:
     by: str | list[str] | None = None
     """The columns whose values keep rows together, or `"*"` for all columns as read. By default,
     the model's input: the text, the image or the features."""
+    stratify: bool | str = False
+    """Whether each class gets its share in every split; or a column whose values do."""
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     """Another seed gives another split."""
 
@@ -50,20 +52,31 @@ class Holdout:
         """
         return (part for split, batch in batches for part in self.divide(split, batch))
 
-    def divide(self, split: str, batch: pa.RecordBatch) -> Batches:
-        """The rows of one batch, by the split that each goes to."""
+    def divide(
+        self, split: str, batch: pa.RecordBatch, chosen: Mapping[int, int] | None = None
+    ) -> Batches:
+        """The rows of one batch, by the split that each goes to.
+
+        `chosen` gives each of `hashes` its place among test, validation and train.
+        """
         shares = {"test": self.test, "validation": self.validation}
         if shares.get(split):
             raise ShardmillError(f"The input has a {split} split already: drop `split.{split}`.")
         if split != "train":
             yield split, batch
             return
-        edges = [self.test, self.test + self.validation]
-        draws = (_hashes(self._keys(batch), len(batch), self.seed) >> np.uint64(11)) / 2.0**53
-        places = np.searchsorted(edges, draws, "right")
+        if chosen is None:
+            edges = [self.test, self.test + self.validation]
+            places = np.searchsorted(edges, (self.hashes(batch) >> np.uint64(11)) / 2**53, "right")
+        else:
+            places = np.array([chosen[key] for key in self.hashes(batch).tolist()])
         for place, name in enumerate([*shares, "train"]):
             if name == "train" or shares[name]:
                 yield name, batch.take(to_arrow(np.flatnonzero(places == place)))
+
+    def hashes(self, batch: pa.RecordBatch) -> np.ndarray:
+        """Of each row's key and the seed."""
+        return _hashes(self._keys(batch), len(batch), self.seed)
 
     def _keys(self, batch: pa.RecordBatch) -> list[Ragged]:
         known = [name for name in batch.schema.names if name != INPUT_KEY]

@@ -158,7 +158,7 @@ def _columns(splits: Splits, labels: Labels, encoded: bool) -> dict[str, Column]
         lacking = [column for name, column in columns.items() if name not in own]
         served = [column.role for column in lacking if column.served]
         # Only a split without labels may lack columns, and then none of the model's input.
-        no_labels = split != "train" and served and set(served) <= set(LABEL_ROLES)
+        no_labels = split != "train" and served and set(served) <= {*LABEL_ROLES, "mask"}
         same = own.keys() == of_split.setdefault(split, own).keys()
         if not same or (lacking and not encoded and not no_labels):
             raise _mismatch(split, columns if same else of_split[split], own)

@@ -29,6 +29,7 @@ READERS = {
     "tff": "text.tff",
     "tokens": "tokens",
     "ts": "sequences.ts",
+    "webdataset": "images.webdataset",
 }
 
 
