@@ -13,6 +13,7 @@ from dataclasses import dataclass
 import pandas as pd
 import pytest
 
+from layouts import encoded, noise, tarred
 from shardmill import open_dataset
 from shardmill.ingest import executor
 from shardmill.ingest.units import FileUnit
@@ -98,11 +99,39 @@ def as_ts(stem, rows):
     return {f"{stem}.ts": f"@classLabel true dog cat ant\n@data\n{series}"}
 
 
+def picture(row):
+    return encoded(noise(4, 4, 3, seed=len(row["text"])))
+
+
+def as_class_folders(stem, rows):
+    return {f"{row['label']}/{stem}{n}.png": picture(row) for n, row in enumerate(rows)}
+
+
+def as_labelled_images(stem, rows):
+    named = [{"file_name": f"{n}.png", **row} for n, row in enumerate(rows)]
+    images = {f"{stem}/{row['file_name']}": picture(row) for row in named}
+    return images | as_csv(f"{stem}/metadata", named)
+
+
+def as_image_parquet(stem, rows):
+    return as_parquet(stem, [{"image": picture(row), "label": row["label"]} for row in rows])
+
+
+def as_tar(stem, rows):
+    parts = [{"png": picture(row), "cls": row["label"].encode()} for row in rows]
+    members = [(f"{n}.{x}", data) for n, part in enumerate(parts) for x, data in part.items()]
+    return {f"{stem}.tar": tarred(members)}
+
+
 TABLE = {"reader": "table", "text": "text", "label": "label"}
 NUMBERS = {"reader": "numeric-table", "columns": ["x"], "label": "label"}
 
 CASES = {
     "conll": Case({"reader": "conll", "tokenizer": "words"}, as_conll),
+    "image-folder": Case({"reader": "image-folder"}, as_class_folders),
+    "image-folder table": Case({"reader": "image-folder"}, as_labelled_images),
+    "image-parquet": Case({"reader": "image-parquet"}, as_image_parquet),
+    "webdataset": Case({"reader": "webdataset"}, as_tar),
     "leaf": Case({"reader": "leaf"}, as_leaf),
     "lines": Case({"reader": "lines"}, as_lines),
     "lines parallel": Case({"reader": "lines"}, as_parallel_lines),
