@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 import torch
-import torchvision
+import torchvision.transforms.v2
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -17,6 +17,7 @@ from PIL import Image
 import shardmill
 from layouts import idx, noise
 from shardmill import ShardmillError, write_dataset
+from support import doc_blocks
 
 IMAGES, LABELS = noise(10, 3, 6, 5), [0, 1, 2, 1, 0, 2, 2, 1, 0, 0]
 LAST = IMAGES.transpose(0, 2, 3, 1)
@@ -226,3 +227,29 @@ def test_bad_rows_are_named_and_leave_the_earlier_dataset(tmp_path, rows, messag
     with pytest.raises(ShardmillError, match=message):
         write_dataset(tmp_path / "out", {"train": rows})
     assert shardmill.open_dataset(tmp_path / "out").manifest == earlier
+
+
+def test_the_first_example_of_the_manual(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(doc_blocks("docs/own-data.md", "python")[0], names := {})
+    assert names["batch"]["image"].shape == (16, 3, 32, 32)
+    assert (list(names["data"]), names["data"].classes) == (["train", "test"], ["cat", "dog"])
+
+
+@pytest.mark.parametrize(
+    "labels", [[["b"], ["a", "b"], []], [[1], [0], [1]], [[0, 1], [1, 2], [0, 2]]]
+)
+def test_lists_of_classes_are_served_as_zeros_and_ones(tmp_path, labels):
+    rows = {"features": np.ones((3, 2)), "label": labels}
+    data = write_dataset(tmp_path / "out", {"train": rows}, multilabel=True)
+    served = next(iter(data["train"].loader(3)))["label"].tolist()
+    assert served == [[name in row for name in data.classes] for row in labels]
+
+
+def test_a_loader_flips_masks_and_boxes_with_their_image(tmp_path):
+    rows = [(image, {"mask": image[0], "boxes": [[0, 1, 2, 3]], "labels": [7]}) for image in IMAGES]
+    train = write_dataset(tmp_path / "out", {"train": rows})["train"]
+    flip = torchvision.transforms.v2.RandomHorizontalFlip(1)
+    batch = next(iter(train.loader(10, transform=flip)))
+    assert np.array_equal(batch["mask"], IMAGES[:, 0, :, ::-1])
+    assert (batch["boxes"][0].tolist(), batch["labels"][0].tolist()) == ([[3, 1, 5, 3]], [7])

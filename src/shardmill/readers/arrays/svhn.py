@@ -1,18 +1,17 @@
 """The cropped digits of Street View House Numbers, in MATLAB files."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from math import prod
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 from scipy.io import loadmat, whosmat
 
 from shardmill.ingest.arrow import record_batch
 from shardmill.ingest.executor import isolated
 from shardmill.ingest.source import CLASS, IMAGE, LABEL, Source, reading, rows_per_batch
 from shardmill.ingest.splits import NamedSplits, by_split, files_ending
+from shardmill.ingest.units import Batches, Facts, FileUnit
 
 MOST_VALUES = 1 << 31
 """`extra_32x32.mat` has 1.6 billion."""
@@ -29,16 +28,23 @@ def read(path: Path, options: Options) -> Source:
     extra = [file for file in files if by_name and file.name.lower().startswith("extra")]
     others = [file for file in files if file not in extra]
     splits = by_split(path, others, options.splits_from) | {"extra": extra}
-    batches = ((s, batch) for s in splits for file in splits[s] for batch in _batches(file))
-    return Source(batches, traits={"image": IMAGE, LABEL: CLASS}, classes=10)
+    root = path if path.is_dir() else path.parent
+    units = [
+        FileUnit(_read, root, [file.relative_to(root).as_posix()], file.stat().st_size, split)
+        for split, group in splits.items()
+        for file in group
+    ]
+    return Source(traits={"image": IMAGE, LABEL: CLASS}, classes=10, units=lambda _: units)
 
 
-def _batches(file: Path) -> Iterator[pa.RecordBatch]:
+def _read(unit: FileUnit, facts: Facts) -> Batches:
+    file = unit.root / unit.files[0]
     with reading(file, Exception):  # SciPy raises almost any type on a damaged file, or crashes.
         columns = isolated(_load, file)
     step = rows_per_batch(columns["image"][0].nbytes, str(file))
     for start in range(0, len(columns["image"]), step):
-        yield record_batch({name: rows[start : start + step] for name, rows in columns.items()})
+        part = {name: rows[start : start + step] for name, rows in columns.items()}
+        yield unit.settings, record_batch(part)
 
 
 def _load(file: Path) -> dict[str, np.ndarray]:
