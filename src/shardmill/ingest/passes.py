@@ -151,14 +151,15 @@ class Passes:
                 yield job
 
         outcomes: list[Outcome[Value]] = []
-        progress, ahead = Progress(what, self._total), 16 if self._total else 2
-        for content, key, outcome, used in distribute(
-            self._visit(action), sent(), self.processes, ahead
-        ):
-            job = kept[len(outcomes)] = replace(kept[len(outcomes)], content=content, key=key)
-            outcomes.append(outcome)
-            self.used |= used
-            progress.advance(outcome.rows, job.size)
+        ahead = 16 if self._total else 2
+        with Progress(what, self._total) as progress:
+            for content, key, outcome, used in distribute(
+                self._visit(action), sent(), self.processes, ahead
+            ):
+                job = kept[len(outcomes)] = replace(kept[len(outcomes)], content=content, key=key)
+                outcomes.append(outcome)
+                self.used |= used
+                progress.advance(outcome.rows, job.size)
         return kept, outcomes
 
 
