@@ -110,6 +110,8 @@ def stages(root: str, sections: list[str]) -> tuple[float, float]:
     """The seconds of the stages alone, and those that their own process computed."""
     for module in (*(f"shardmill.tasks.{section}" for section in sections), "h5py"):
         import_module(module)
+    if "tokenize" in sections:
+        import_module("transformers").AutoTokenizer  # noqa: B018 (It is imported on first use.)
     start, own = time.perf_counter(), time.process_time()
     for section in sections:
         run_stage(Path(root), section, "all")

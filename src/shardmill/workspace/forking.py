@@ -76,7 +76,7 @@ def serve() -> None:
                 if not size:
                     return
                 job = pickle.loads(requests.recv(int.from_bytes(size), socket.MSG_WAITALL))
-                jobs.prepare(job)
+                jobs.prepare(Path.cwd(), job)
                 gc.freeze()
                 others = [requests.fileno(), *(output for _, output in running.values())]
                 arguments = job, descriptors[0], others

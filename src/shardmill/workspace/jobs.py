@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 
@@ -17,12 +18,16 @@ _OF_DVC = ("dvc.stage.loader", "dvc.parsing", "dvc.ui", "dvc.rwlock", "dvc.stage
 _OF_SHARDS = ("shardmill.store.hdf5", "shardmill.store.zarr")
 
 
-def prepare(job: Job) -> None:
+def prepare(root: Path, job: Job) -> None:
     """Import what the job is sure to need, so that later ones find it there."""
-    section = entry_of(job.address)[0]
+    section, name = entry_of(job.address)
     own = [f"shardmill.{layer}.{section}" for layer in ("params", "tasks") if section]
     for module in (*_OF_DVC, *own, *(_OF_SHARDS if section in READING else ())):
         import_module(module)
+    if section == "tokenize":
+        with suppress(ShardmillError, KeyError, TypeError):  # The job will say what is wrong.
+            if inputs.entries(root)[section][name]["tokenizer"] not in ("words", "characters"):
+                import_module("transformers.models.auto.tokenization_auto")
 
 
 def run(root: Path, job: Job) -> Result:
