@@ -41,6 +41,8 @@ class Stretch:
     ends_file: bool = True
     context: Any = None
     """What the top of the file said, such as its columns."""
+    loaded: bool = True
+    """Whether the reader wants the bytes in memory, or opens the file itself."""
 
 
 Cuts = list[tuple[tuple[int, int], Stretch]]
@@ -75,8 +77,8 @@ class PartsUnit(FileUnit):
 
     def loaded(self) -> Sequence[bytes | None]:
         """The bytes of the stretch or of each file, unless they are too many to hold."""
-        if self.span:
-            return [b"".join(self.contents)]
+        if self.stretch:
+            return [b"".join(self.contents) if self.stretch.loaded else None]
         return self.contents if self.size <= _MOST_LOADED_BYTES else [None] * len(self.files)
 
     def parts(self) -> Iterator[Part]:

@@ -49,7 +49,7 @@ def cut_parquet(part: Part, unit_size: int) -> Cuts:
         numbers = list(run)
         spans = [span for number in numbers for span in _spans(row_groups[number])]
         span = min(start for start, _ in spans), max(stop for _, stop in spans)
-        cuts.append((span, Stretch(lines[numbers[0]], context=(numbers, footer))))
+        cuts.append((span, Stretch(lines[numbers[0]], context=(numbers, footer), loaded=False)))
     return cuts
 
 
@@ -63,7 +63,7 @@ def _spans(row_group: Any) -> Iterator[tuple[int, int]]:
 def _opened(part: Part) -> Iterator[Any]:
     from pyarrow import parquet
 
-    file = part.path if part.data is None or part.stretch else pa.BufferReader(part.data)
+    file = part.path if part.data is None else pa.BufferReader(part.data)
     try:
         with parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False) as table:
             yield table
