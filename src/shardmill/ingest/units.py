@@ -23,7 +23,7 @@ Batches = Iterable[tuple[str, pa.RecordBatch]]
 
 UNIT_BYTES = 32 << 20
 MOST_FILES = 1024
-"""The most files in a unit, however small they are."""
+"""The most files in a unit, however small they are, unless a reader says otherwise."""
 
 _MOST_HELD_BYTES = 256 << 20
 _SETTLED_NS = 2 * 10**9
@@ -172,7 +172,9 @@ class HeldUnit:
 Unit = FileUnit | HeldUnit
 
 
-def groups(names: Sequence[str], shares: Sequence[float] | np.ndarray) -> Iterator[slice]:
+def groups(
+    names: Sequence[str], shares: Sequence[float] | np.ndarray, most: int = MOST_FILES
+) -> Iterator[slice]:
     """Cut files into runs of at most one unit, given the share of a unit that each takes.
 
     A run that is too large is cut before the name with the lowest hash. So borders depend on the
@@ -180,7 +182,7 @@ def groups(names: Sequence[str], shares: Sequence[float] | np.ndarray) -> Iterat
     """
     hashes = np.array([xxhash.xxh3_64_intdigest(os.fsencode(name)) for name in names], np.uint64)
     # Whole numbers, so that a run's sum does not depend on the files before it.
-    parts = np.ceil(np.maximum(np.asarray(shares, float), 1 / MOST_FILES) * (1 << 20))
+    parts = np.ceil(np.maximum(np.asarray(shares, float), 1 / most) * (1 << 20))
     ends = np.concatenate([[0], np.cumsum(parts.astype(np.int64))])
     waiting = [(0, len(names))] if len(names) else []
     while waiting:

@@ -70,6 +70,14 @@ def test_what_the_csv_module_writes_comes_back(tmp_path_factory, texts, mark, en
     assert [x for batch in batches for x in batch["source_line"].to_pylist()] == lines
 
 
+def test_blank_rows_and_headers_are_skipped_but_not_inside_quotes(build):
+    content = 'é (1),y\n"\n,\né (1),y\n",1\n" ",""\né (1),y\nb,0\n'
+    data = build("table", content, text="é (1)")
+    assert (data["é (1)"], data["source_line"]) == (["\n,\né (1),y\n", "b"], [2, 8])
+    again = build("table", "é (1),y\na,1\né (1),y\nb,0\n", text="é (1)")
+    assert again.counts == {"rows skipped: the header again": 1}
+
+
 def test_a_tsv_field_that_starts_with_a_quote_merges_no_rows(build):
     texts = ['"Well, he said', "plain", 'it ends"', '"Quoted" start']
     content = "text\tlabel\n" + "".join(f"{text}\t1\n" for text in texts)

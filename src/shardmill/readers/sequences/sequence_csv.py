@@ -29,7 +29,7 @@ from shardmill.readers.tables.lines import BLOCK
 _CENSUS = "labels at their lines"
 _FIRST_FILES = 50
 # A unit costs as much as some hundreds of small files, so these groups are larger than others.
-_GROUPS_IN_UNIT = 8
+_GROUPS_IN_UNIT, _MOST_FILES = 8, 4096
 
 Patterns = str | Annotated[dict[str, str], Field(min_length=1)]
 Range = tuple[Annotated[int, Field(ge=0)], Annotated[int, Field(ge=0)]]
@@ -108,7 +108,7 @@ def read(path: Path, options: Options) -> Source:
             start, count = alike[0], len(alike)
             names = [example.file for example in found[start : start + count]]
             shares = np.array(sizes[start : start + count]) * (_GROUPS_IN_UNIT / unit_size)
-            for run in groups(names, shares):
+            for run in groups(names, shares, _MOST_FILES):
                 span = start + run.start, start + run.stop
                 yield replace(unit(*span), settings=group(*span))
 

@@ -128,8 +128,9 @@ def _tidied(data: bytes, layout: Layout) -> bytes:
         data += b"\n"
     if layout.quotes and b'"' in data:
         return data
-    if b"\r" in data:
+    if _has_lone_returns(data):
         data = data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    data = data.replace(b"\r", b"")
     if layout.separator != SPACES:
         return data.replace(mark + b" ", mark) if layout.padded else data
     while b"  " in data:
@@ -148,15 +149,14 @@ def _typed(
     borders = np.arange(len(ends))
     if quoted:
         quotes = enclosing_quotes(codes, layout.separator)
-        lone_returns = b"\r" in data and data.count(b"\r") > data.count(b"\r\n")
-        if quotes is None or lone_returns or layout.padded or layout.separator == SPACES:
+        if quotes is None or _has_lone_returns(data) or layout.padded or layout.separator == SPACES:
             return None
         borders = borders[quotes.searchsorted(ends) % 2 == 0]
     sizes = np.diff(ends[borders]) - (codes[ends[borders[1:]] - 1] == ord("\r"))
     lines, blanks = borders[:-1][sizes > 1], int((sizes <= 1).sum())
     if blanks and len(layout.names) == 1 and needs.empty_rows != "skip":
         return None
-    if _may_hold_other_rows(data, ends[lines] + 1, layout):
+    if _may_hold_other_rows(data, ends[borders] + 1, layout):
         return None
     # Numbers that are not plain, or that a float would round, are left as text for `numbers`.
     for floats in dict.fromkeys([needs.floats, ()]):
@@ -181,18 +181,23 @@ def _typed(
     return None
 
 
-def _may_hold_other_rows(data: bytes, starts: np.ndarray, layout: Layout) -> bool:
-    """Whether a row at one of `starts` may be blank, a total or the header again."""
+def _has_lone_returns(data: bytes) -> bool:
+    """Whether a carriage return is not the start of CR LF."""
+    codes = np.frombuffer(data, np.uint8)
+    return b"\r" in data and bool(((codes[:-1] == ord("\r")) & (codes[1:] != ord("\n"))).any())
+
+
+def _may_hold_other_rows(data: bytes, offsets: np.ndarray, layout: Layout) -> bool:
+    """Whether a row between `offsets` may be blank, a total or the header again."""
     name, initials = "Total" if layout.header is None else layout.names[0], np.zeros(256, bool)
     initials[list(f' \t"{layout.separator}TtGg{name[:1]}'.encode())] = True
-    starts = starts[initials[np.frombuffer(data, np.uint8)[starts]]]
-    if not len(starts):
+    if not initials[np.frombuffer(data, np.uint8)[offsets[:-1]]].any():
         return False
-    buffers = [None, pa.py_buffer(np.append(starts, len(data))), pa.py_buffer(data)]
-    rests = pa.Array.from_buffers(pa.large_binary(), len(starts), buffers)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
+    rows = pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
     mark = re.escape(layout.separator)
-    rows = rf'^(?:[ \t"{mark}]+\r?\n|"?(?:{_TOTAL}|{re.escape(name)})"? *{mark})'
-    return bool(pc.match_substring_regex(rests, rows).true_count)
+    others = rf'^(?:[ \t"{mark}][\s"{mark}]*$|"?(?:{_TOTAL}|{re.escape(name)})"? *{mark})'
+    return bool(pc.match_substring_regex(rows, others).true_count)
 
 
 def _repaired(
