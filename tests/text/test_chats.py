@@ -147,6 +147,16 @@ def test_a_call_of_a_tool_is_learnt_and_its_result_is_not(chat, tmp_path):
     ]
 
 
+def test_the_date_that_a_template_writes_is_the_same_on_every_day(chat, tmp_path):
+    from transformers import AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(SMOL)
+    tokenizer.chat_template = "{{ strftime_now('%Y-%m-%d') }}" + tokenizer.chat_template
+    tokenizer.save_pretrained(folder := tmp_path / "in" / ".model")
+    data = chat([{"a": talk("a", "b")}], folder, chat="a")
+    assert tokenizer.decode(data["train"][0]["input_ids"]).startswith("2024-07-26<|im_start|>")
+
+
 def test_a_cut_keeps_the_rest_of_an_answer_and_rows_with_none_are_counted(chat, hub):
     chats = [talk("Hi", "one two three four"), talk("Hi " * 20, "late"), talk("Hi"), []]
     table = [{"a": each, "n": n} for n, each in enumerate(chats)]

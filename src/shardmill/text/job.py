@@ -126,8 +126,8 @@ class Job:
             raise ShardmillError("`max_target_length` needs a `target`. Add one.")
         if given_ids and isinstance(self.vocabulary, Fitted):
             raise ShardmillError(
-                "`text` names a list of numbers. Set `tokenizer` to the Hugging Face tokenizer "
-                "that made these ids, or `text` to the column that they were made from."
+                f"`text` names a list of numbers in {self.columns[0]!r}. Set `tokenizer` to the "
+                "Hugging Face tokenizer that made these ids, or `text` to their text's column."
             )
         chats = CHAT in self.source.attributes
         for what, present, keys in [

@@ -13,7 +13,7 @@ from tokenizers.pre_tokenizers import ByteLevel
 from shardmill.base.errors import ShardmillError
 from shardmill.store.checksums import describe_file
 from shardmill.store.columns import Ragged
-from shardmill.text.generative.chat_template import ChatTemplate
+from shardmill.text.chat_template import ChatTemplate
 from shardmill.text.pieces.encoder import encoder, ragged_ids
 from shardmill.text.template import Template
 from shardmill.text.tokenizer import Tokenizer, no_chat_template

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from shardmill.base.errors import ShardmillError
 from shardmill.store.columns import Ragged
-from shardmill.text.generative.chat_template import ChatTemplate
+from shardmill.text.chat_template import ChatTemplate
 from shardmill.text.template import Template
 
 TOKENIZER = "tokenizer"

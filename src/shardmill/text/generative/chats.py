@@ -15,7 +15,7 @@ from shardmill.ingest.classes import place_of
 from shardmill.readers.text.token_columns import TOKENS, ids
 from shardmill.store.columns import Ragged, Traits
 from shardmill.text import steps
-from shardmill.text.generative.chat_template import ChatError
+from shardmill.text.chat_template import ChatError
 from shardmill.text.spans import shorten, take
 from shardmill.text.steps import INPUT_IDS, LABELS, MASK, NO_LABEL
 
@@ -28,7 +28,7 @@ class Chats(steps.TextStep):
 
     @property
     def traits(self) -> dict[str, Traits]:
-        traits = {}
+        traits: dict[str, Traits] = {}
         for column in self.columns:
             group, mask = (column, f"{column}_mask") if len(self.columns) > 1 else (TOKENS, MASK)
             both = ids(self.tokenizer.pad, group, mask), ids(NO_LABEL, group)

@@ -116,13 +116,13 @@ class Characters:
 @inline
 def decode(data: np.ndarray, at: int) -> tuple[int, int]:
     """The code and the size of the character that starts at a byte."""
-    lead = np.int64(data[at])
+    lead: Any = np.int64(data[at])
     size = 1 + (lead >= 0xC0) + (lead >= 0xE0) + (lead >= 0xF0)
     size = min(size, len(data) - at)  # Broken UTF-8 must not lead out of an array.
     code = lead if size == 1 else lead & 0xFF >> size + 1
     for later in range(at + 1, at + size):
         code = code << 6 | data[later] & 0x3F
-    return min(code, 0x10FFFF), size  # type: ignore[return-value]
+    return min(code, 0x10FFFF), size
 
 
 @kernel

@@ -53,13 +53,13 @@ def _slot(slots: np.ndarray, key: int) -> int:
 @inline
 def get(slots: np.ndarray, key: int) -> int:
     """The value of a key, or `MISSING`."""
-    return slots[_slot(slots, key), 1]  # type: ignore[no-any-return]
+    return slots[_slot(slots, key), 1]
 
 
 @inline
 def child(edges: np.ndarray, node: int, byte: int) -> int:
     """The node that a byte leads to, or `MISSING`."""
-    return get(edges, node << 8 | byte)  # type: ignore[no-any-return]
+    return get(edges, node << 8 | byte)
 
 
 @kernel

@@ -36,7 +36,7 @@ def empty() -> Memo:
 @inline
 def _head(address: int, size: int) -> int:
     """Up to 8 bytes as a number. All 8 are read, so texts need that many to spare at their end."""
-    return load_word(address) & ~(-256 << (8 * min(size, 8) - 8))  # type: ignore[no-any-return]
+    return load_word(address) & ~(-256 << (8 * min(size, 8) - 8))
 
 
 @inline
@@ -44,19 +44,19 @@ def _hash(address: int, size: int) -> int:
     mixed = (_head(address, size) + size) * SCATTER
     for at in range(8, size, 8):
         mixed = (mixed ^ mixed >> 32 ^ _head(address + at, size - at)) * SCATTER
-    return mixed >> 43  # type: ignore[no-any-return]
+    return mixed >> 43
 
 
 @inline
 def slot_of(memo: Memo, address: int, size: int) -> int:
-    return _hash(address, size) & (len(memo.slots) - 1)  # type: ignore[no-any-return]
+    return _hash(address, size) & (len(memo.slots) - 1)
 
 
 @inline
-def recall(memo: Memo, slot: int, address: int, size: int) -> tuple[int, int]:
+def recall(memo: Memo, slot: int, address: int, size: int) -> tuple[Any, Any]:
     """Where the ids of the bytes at an address start in the log, and their number; or 0 and 0."""
     slots, log = memo
-    head, start, count = _head(address, size), 0, 0
+    head, start, count = _head(address, size), np.int64(0), np.int64(0)
     while not start and slots[slot]:
         entry = np.int64(slots[slot])
         key = np.int64(log.ctypes.data) + 4 * entry + 8

@@ -93,12 +93,12 @@ def encode(model: Model, piece: np.ndarray, ids: np.ndarray, room: np.ndarray) -
     `room` is a `scratch` for pieces of its size.
     """
     if model.kind == WORD_PIECE:
-        return _word_piece(model, piece, ids)  # type: ignore[no-any-return]
+        return _word_piece(model, piece, ids)
     if model.kind == UNIGRAM:
-        return _unigram(model, piece, ids, room)  # type: ignore[no-any-return]
+        return _unigram(model, piece, ids, room)
     whole = _whole(model.tokens, piece, model.unknown)
     if whole == MISSING:
-        return _merged(model.letters, model.merges, piece, ids, room)  # type: ignore[no-any-return]
+        return _merged(model.letters, model.merges, piece, ids, room)
     ids[0] = whole
     return 1
 

@@ -5,8 +5,8 @@ chat is written a second time with a marker for each answer, and the two texts a
 """
 
 import re
-from collections.abc import Callable
 from datetime import date
+from functools import partial
 from itertools import takewhile
 from typing import Any
 
@@ -29,7 +29,8 @@ class ChatTemplate:
 
     def __init__(self, loaded: Any) -> None:
         """`loaded` is a transformers tokenizer that has a template and a `tokenizers` backend."""
-        self._apply: Callable[..., str] = loaded.apply_chat_template
+        template = _on_one_day(loaded.get_chat_template())
+        self._apply = partial(loaded.apply_chat_template, chat_template=template, tokenize=False)
         self.backend: Any = tokenizers.Tokenizer.from_str(loaded.backend_tokenizer.to_str())
         """Gives offsets that include spaces, which a post-processor may trim."""
         self.backend.post_processor = None
@@ -47,7 +48,8 @@ class ChatTemplate:
         except ChatError as error:
             raise ShardmillError(f"The simplest chat {error}") from error
         before, _, self._closing = answered.partition(_MARKER)
-        has_header = prompt != asked and prompt.startswith(asked) and before.startswith(prompt)
+        self._header = len(prompt) - len(asked) if prompt.startswith(asked) else 0
+        has_header = self._header and before.startswith(prompt)
         opening = before.removeprefix(prompt) if has_header else ""
         self._opening = opening if opening.strip() else ""
         """What the template puts before an answer for the model to write: an empty thought."""
@@ -62,26 +64,33 @@ class ChatTemplate:
             marker += marker
         blank = {"role": ASSISTANT, "content": marker}
         pairs = list(zip(messages, learnt, strict=True))
-        first, *parts = self._text([blank if learn else m for m, learn in pairs]).split(marker)
+        outline = self._text([blank if learn else m for m, learn in pairs])
+        first, *parts = outline.split(marker)
         answers = [message["content"] for message, learn in pairs if learn]
-        if len(parts) != len(answers):
+        # Some templates write a tool's result inside the turn that calls it.
+        results = (message["content"] for message in messages if message["role"] == "tool")
+        if len(parts) != len(answers) or any(x in text and x not in outline for x in results):
             raise _lost()
         before, at, spans = first.removesuffix(self._opening), 0, []
         for number, (answer, part) in enumerate(zip(answers, parts, strict=True)):
-            if not text.startswith(before.rstrip(), at):
+            if not text.startswith(certain := self._certain(before), at):
                 raise _lost()
-            start = at + len(before.rstrip())
+            start = at + len(certain)
             start += _shared(before[start - at :], text[start : at + len(before)])
             closing = part[: self._closing_size(part)]
             before = part[len(closing) :].removesuffix(self._opening)
             if number == len(answers) - 1:
                 at = len(text) - len(before) if text.endswith(before) else -1
             else:
-                at = _end(text, start, [answer, answer.strip()], closing, before.rstrip())
+                at = _end(text, start, [answer, answer.strip()], closing, self._certain(before))
             if at < start:
                 raise _lost()
             spans.append((start, at))
         return text, spans
+
+    def _certain(self, before: str) -> str:
+        """What comes before an answer, less the header: that may change with the answer."""
+        return before[: max(len(before) - self._header, 0)].rstrip()
 
     def _closing_size(self, after: str) -> int:
         """How much of what follows an answer ends its turn."""
@@ -91,12 +100,21 @@ class ChatTemplate:
 
     def _text(self, messages: list[Message], **options: Any) -> str:
         try:
-            return self._apply(messages, tokenize=False, strftime_now=_TODAY.strftime, **options)
+            return str(self._apply(messages, **options))
         except Exception as error:  # A template may raise anything.
             raise ChatError(
                 f"is refused by the tokenizer's template: {error}. Correct the chat, or choose "
                 "another tokenizer."
             ) from error
+
+
+def _on_one_day(template: str) -> str:
+    """A template whose `strftime_now` gives `_TODAY`. transformers passes it no function."""
+    dates = {f"%{code}": _TODAY.strftime(f"%{code}") for code in "YymdbBaAjHIMSpZz"}
+    dates |= {"%F": _TODAY.isoformat(), "%e": dates["%d"], "%-d": dates["%d"]}
+    filters = "".join(f" | replace({code!r}, {value!r})" for code, value in dates.items())
+    macro = "{% macro strftime_now(form) %}{{ form" + filters + " }}{% endmacro %}\n"
+    return macro + template if "strftime_now" in template else template
 
 
 def _end(text: str, start: int, answers: list[str], closing: str, following: str) -> int:
