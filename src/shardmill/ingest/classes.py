@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.base.errors import ShardmillError, suggest
-from shardmill.ingest.arrow import from_arrow, is_ragged, to_arrow
+from shardmill.ingest.arrow import from_arrow, is_ragged, list_lengths, to_arrow
 from shardmill.store.columns import SOURCE_FILE, SOURCE_LINE, Ragged
 
 MOST_CLASSES = 1_000_000
@@ -56,7 +56,7 @@ class Numbering:
         table = np.array([self.ids[canonical(x)] for x in labels.dictionary.to_pylist()], np.int64)
         ids = table[np.asarray(from_arrow(labels.indices))]
         if is_ragged(column.type):
-            return to_arrow(Ragged.from_lengths(ids, np.asarray(column.value_lengths())))
+            return to_arrow(Ragged.from_lengths(ids, list_lengths(column)))
         return to_arrow(ids)
 
 

@@ -4,7 +4,6 @@ import io
 import re
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -64,8 +63,9 @@ def whole_text(path: str, encoding: str, data: bytes | None = None) -> str:
     """A whole file, in which every line ends with a line feed. `data` is what it holds."""
     # Opening a text stream costs more than parsing a small file. The stream explains any fault.
     if data is not None and len(data) < 1 << 16 and not path.lower().endswith(COMPRESSED_SUFFIXES):
-        with suppress(UnicodeError):
-            return with_line_feeds(data.decode(encoding).removeprefix("\ufeff"))
+        text = data.decode(encoding, "replace")
+        if "\ufffd" not in text:
+            return with_line_feeds(text.removeprefix("\ufeff"))
     with open_text(Path(path), newline="", encoding=encoding, data=data) as stream:
         text = stream.read(MOST_ROW_BYTES + 1)
     if len(text) > MOST_ROW_BYTES:
