@@ -10,10 +10,11 @@ import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 import pytest
 
-from layouts import encoded, noise, tarred
+from layouts import encoded, noise, saved, tarred
 from shardmill import open_dataset
 from shardmill.ingest import executor
 from shardmill.ingest.units import FileUnit
@@ -123,10 +124,34 @@ def as_tar(stem, rows):
     return {f"{stem}.tar": tarred(members)}
 
 
+def as_arrays(stem, rows):
+    columns = {"x": np.array([[row["x"]] * 8 for row in rows]), "y": [row["label"] for row in rows]}
+    return {f"{stem}/{key}.npy": saved(np.save, values) for key, values in columns.items()}
+
+
+def as_npz(stem, rows):
+    columns = {"x": [[row["x"]] for row in rows], "y": [row["label"] for row in rows]}
+    return {f"{stem}.npz": saved(np.savez, **columns)}
+
+
+def with_own_code(stem, rows):
+    code = """import json, random
+def read(path):
+    return map(json.loads, path.read_text().splitlines())
+def draw(row):
+    return row | {"x": random.random()} if row["who"] else None
+"""
+    return as_json_lines(stem, rows) | {"../steps/own.py": code}
+
+
 TABLE = {"reader": "table", "text": "text", "label": "label"}
 NUMBERS = {"reader": "numeric-table", "columns": ["x"], "label": "label"}
 
 CASES = {
+    "arrays": Case({"reader": "arrays"}, as_arrays),
+    "npz": Case({"reader": "npz"}, as_npz),
+    "own reader": Case({"reader": "own.read", "steps": ["own.draw"]}, with_own_code),
+    "steps and dedupe": Case(TABLE | {"steps": ["own.draw"], "dedupe": True}, with_own_code),
     "conll": Case({"reader": "conll", "tokenizer": "words"}, as_conll),
     "image-folder": Case({"reader": "image-folder"}, as_class_folders),
     "image-folder table": Case({"reader": "image-folder"}, as_labelled_images),

@@ -16,11 +16,11 @@ from shardmill.base.errors import ShardmillError, unknown
 from shardmill.ingest.arrow import from_arrow, is_ragged, is_text, to_arrow
 from shardmill.ingest.source import INPUT_KEY, LABEL, TraitsOf
 from shardmill.ingest.units import Batches, Facts
-from shardmill.store.columns import LABEL_FILE, SOURCE_FILE, SOURCE_LINE, Ragged, Traits
+from shardmill.store.columns import LABEL_FILE, SOURCE_FILE, SOURCE_LINE, TEXT_KEY, Ragged, Traits
 
 WHOLE_ROW = "*"
 
-_NO_CONTENT = (SOURCE_FILE, SOURCE_LINE, LABEL_FILE, INPUT_KEY)
+_NO_CONTENT = (SOURCE_FILE, SOURCE_LINE, LABEL_FILE, TEXT_KEY, INPUT_KEY)
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 

@@ -3,7 +3,7 @@
 import reprlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from functools import partial
 from itertools import repeat
@@ -28,7 +28,7 @@ from shardmill.ingest.source import INPUT_KEY
 from shardmill.ingest.units import Batches, Facts, numbered
 from shardmill.store.columns import Ragged, Traits
 
-SLICE_BYTES = 1 << 20
+SLICE_BYTES = 2 << 20
 """The rows that are Python objects at one time. Decoded images take many times as much."""
 
 _IMMUTABLE, _CONTAINERS = {str, int, float}, (np.ndarray, list, dict)
@@ -54,9 +54,10 @@ class Steps:
         """The rows that come out, and the number of the row that each was made from."""
         made: list[Row] = []
         origins: list[int] = []
-        with self.running(), draws.Draws().drawing():
+        with self.running(), ExitStack() as stack:
             steps = [self._named(number) for number in range(len(self.functions))]
-            seeded = any(draws.may_draw(step) for _, step in steps)
+            if seeded := any(draws.may_draw(step) for _, step in steps):
+                stack.enter_context(draws.Draws().drawing())
 
             def through(row: Row, number: int, start: int) -> None:
                 for depth in range(start, len(steps)):
