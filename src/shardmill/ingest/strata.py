@@ -67,8 +67,8 @@ def _places(census: Census, shares: np.ndarray) -> dict[int, int]:
     places: dict[int, int] = {}
     surplus = np.zeros(len(shares))
     for label in sorted(classes, key=lambda label: (len(classes[label]), str(label))):
-        keys, rows = zip(*sorted(classes[label]), strict=True)
-        sizes, found = np.array(rows), np.array([places.get(key, -1) for key in keys])
+        keys, counts = zip(*sorted(classes[label]), strict=True)
+        sizes, found = np.array(counts), np.array([places.get(key, -1) for key in keys])
         free = found < 0
         held = np.bincount(found[~free], sizes[~free], len(shares))
         lacking = np.maximum(shares * sizes.sum() - held, 0)

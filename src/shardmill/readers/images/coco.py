@@ -61,7 +61,7 @@ def read_coco(
         with _faults(file):
             by_id = _objects(file, document, shift, bool(drawn_labels))
             names = [str(image["file_name"]) for image in document["images"]]
-        folder, paths = file[: file.rfind("/") + 1], {}
+        folder, paths = file[: file.rfind("/") + 1], dict[str, Objects]()
         for name, objects in zip(names, by_id.values(), strict=True):
             path = finder.find(name, folder, split, file.__str__)
             if paths.setdefault(path, objects) is not objects:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import starmap, zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -68,7 +69,7 @@ def read_unit(unit: FileUnit, decoder: Decoder, facts: Facts) -> Batches:
     paths, contents = unit.paths, unit.contents
     masks = [partial(read_mask, *mask) for mask in zip(paths[rows:], contents[rows:], strict=True)]
     targets = masks or [partial(x.targets, path) for x, path in zip(objects, paths, strict=False)]
-    pictures = list(map(Picture, paths[:rows], contents, targets or [None] * rows))
+    pictures = list(starmap(Picture, zip_longest(paths[:rows], contents[:rows], targets)))
     known = pa.ipc.open_stream(packed).read_next_batch()
     columns = decoder.columns(pictures, facts.counts)
     columns |= dict(zip(known.schema.names, known.columns, strict=True))

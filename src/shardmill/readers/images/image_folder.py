@@ -16,7 +16,7 @@ from shardmill.ingest.source import CLASS, LABEL, Source
 from shardmill.ingest.splits import Folder, NamedSplits, split_named
 from shardmill.readers.images import webdataset
 from shardmill.readers.images.class_folders import splits_and_classes
-from shardmill.readers.images.coco import read_coco
+from shardmill.readers.images.coco import Objects, read_coco
 from shardmill.readers.images.decoding import Decoder, Decoding, ImageReader, own_columns
 from shardmill.readers.images.examples import Examples, read_unit, texts, units
 from shardmill.readers.images.false_classes import (
@@ -208,7 +208,7 @@ def _from_tables(
 def _from_coco(
     root: Path, lists: list[tuple[str, str]], finder: Finder, options: Options, source: Source
 ) -> list[Examples]:
-    objects, splits = {}, dict[str, list[str]]()
+    objects, splits = dict[str, Objects](), dict[str, list[str]]()
     found = read_coco(root, lists, finder, options.coco_masks, source)
     for (split, file), of_file in zip(lists, found, strict=True):
         for image, own in of_file.items():

@@ -51,7 +51,8 @@ class LabelTable(LabelColumns, Dialect):
 
     def with_label(self, label: Column | Columns | None) -> LabelColumns:
         given = {x.name: getattr(self, x.name) for x in fields(LabelColumns)}
-        return LabelColumns(**given | {"label": label})
+        given["label"] = label
+        return LabelColumns(**given)
 
     def options_given(self) -> list[str]:
         return [x.name for x in fields(LabelTable) if getattr(self, x.name) != x.default]

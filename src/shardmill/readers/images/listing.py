@@ -125,6 +125,6 @@ def file_sizes(root: Path, files: Sequence[str]) -> np.ndarray:
     finally:
         os.close(folder)
     if sizes.max() > MOST_FILE_BYTES:
-        file = root / files[sizes.argmax()]
+        file = root / files[int(sizes.argmax())]
         raise ShardmillError(f"{file} has over {MOST_FILE_BYTES:,} bytes. Scale it down.")
     return sizes
