@@ -219,6 +219,7 @@ def test_a_folder_with_anything_else_in_it_is_never_replaced(tmp_path, name, dat
         ([{"image": np.ones((5, 5))}, {"image": np.ones((6, 5))}], "mixed sizes .* float64"),
         ([{"image": b"junk"}], "Cannot decode the image in row 0"),
         ([{"image": IMAGES[0], "boxes": [[0, 0, 1, 1]], "labels": [1, 2]}], "for each of its 1"),
+        ([{"image": IMAGES[0], "mask": IMAGES[0, 0, 1:]}], r"mask of \[5, 5\] .* of \[6, 5\]"),
         ([], "no rows"),
     ],
 )

@@ -26,7 +26,7 @@ from shardmill.ingest.own.values import (
     plain,
 )
 from shardmill.ingest.source import LABEL
-from shardmill.store.columns import Ragged, Traits, Values
+from shardmill.store.columns import Ragged, Traits, Values, size_column
 
 Row = dict[str, Any]
 
@@ -70,6 +70,8 @@ class Conversion:
         for name, role in roles.items():
             if role == "boxes" and self.roles.max_side:
                 raise ShardmillError("`max_side` would not move boxes. Resize both in a step.")
+            if role == "mask" and made[name] and "image" in roles.values():
+                _check_mask(batch, name, next(n for n in roles if roles[n] == "image"), place)
             if role == "per_box":
                 _check_per_box(batch, name, next(n for n in roles if roles[n] == "boxes"), place)
         if roles.get(LABEL) == "class" and arrow.is_ragged(batch[LABEL].type):
@@ -153,6 +155,20 @@ def _check_per_step(batch: pa.RecordBatch, place: Place) -> None:
 
 def _has_steps(kind: pa.DataType) -> bool:
     return arrow.is_ragged(kind) or (holds_numbers(kind) and holds_numbers(kind.value_type))
+
+
+def _check_mask(batch: pa.RecordBatch, mask: str, image: str, place: Place) -> None:
+    def sizes(name: str) -> np.ndarray:
+        if arrow.is_ragged(batch[name].type):
+            return np.asarray(arrow.from_arrow(batch[size_column(name)]))
+        return np.tile(arrow.describe(name, batch[name].type, Traits()).shape[-2:], (len(batch), 1))
+
+    found, wanted = sizes(mask), sizes(image)
+    if len(odd := np.flatnonzero((found != wanted).any(1))):
+        raise ShardmillError(
+            f"{place(odd[0])} has a mask of {found[odd[0]].tolist()} pixels for an image of "
+            f"{wanted[odd[0]].tolist()}. Give both one size, or give {mask!r} the role `other`."
+        )
 
 
 def _check_per_box(batch: pa.RecordBatch, name: str, boxes: str, place: Place) -> None:
