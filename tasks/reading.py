@@ -29,7 +29,10 @@ def opened(reading: Reading, options: Any, root: Path, site: Site) -> Passes:
     forget()
     steps = Steps(reading.steps or [], Code.of(root, reading.own_functions))
     if reading.reader not in READERS:
-        return passes_over(own.read(path, options, reading.reader, steps), reading, site)
+        source = own.read(path, options, reading.reader, steps, site.cache)
+        passes = passes_over(source, reading, site)
+        passes.used.add(own.SIDE_FILES)
+        return passes
     passes = passes_over(reader(reading.reader).read(path, options), reading, site)
     passes.source.infer, passes.processes = Roles().traits, True
     passes.source.traits.setdefault(LABEL, CLASS)

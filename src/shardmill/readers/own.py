@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,12 @@ from shardmill.ingest.own.roles import Roles
 from shardmill.ingest.own.steps import Steps, converted
 from shardmill.ingest.source import LABEL, Source
 from shardmill.ingest.splits import NamedSplits, by_split, split_named, visible_files
+from shardmill.ingest.unit_cache import UnitCache
 from shardmill.ingest.units import Batches, Facts, FileUnit, groups
 from shardmill.store.columns import SOURCE_FILE
+
+SIDE_FILES = "side-files"
+"""The entry of the unit cache that names the files which gave no rows in the last build."""
 
 _NO_ROWS = "files with no rows"
 
@@ -31,28 +36,28 @@ class _Settings:
     steps: Steps
     options: Options
     split: str
-    suffixes: list[str]
-    """Those in the input, so that the loss of its last file with no rows is noticed."""
     beside: str = ""
     """A hash of the files with no rows, which the function may open with the others."""
 
 
-def read(path: Path, options: Options, function: str, steps: Steps) -> Source:
+def read(path: Path, options: Options, function: str, steps: Steps, cache: UnitCache) -> Source:
     root, files = path if path.is_dir() else path.parent, visible_files(path)
-    splits, suffixes = _splits(path, files, options), sorted({file.suffix for file in files})
+    splits = _splits(path, files, options)
+    if not all((root / name).exists() for name in cache.get(SIDE_FILES) or ()):
+        cache.keep_only(())  # Any unit may have been read with the file that is gone.
 
     def units(unit_size: int) -> list[FileUnit]:
         planned = []
         for split, group in splits.items():
             names = [file.relative_to(root).as_posix() for file in group]
             sizes = [file.stat().st_size for file in group]
-            settings = _Settings(function, steps, options, split, suffixes)
+            settings = _Settings(function, steps, options, split)
             for run in groups(names, [4 * size / unit_size for size in sizes]):
                 planned.append(FileUnit(_read, root, names[run], sum(sizes[run]), settings))
         return planned
 
     traits = {LABEL: options.label_traits}
-    return Source(traits=traits, units=units, settle=_settle, infer=options.traits)
+    return Source(traits=traits, units=units, settle=partial(_settle, cache), infer=options.traits)
 
 
 def _splits(path: Path, files: list[Path], options: Options) -> dict[str, list[Path]]:
@@ -64,8 +69,10 @@ def _splits(path: Path, files: list[Path], options: Options) -> dict[str, list[P
     return by_split(path, files, options.splits_from)
 
 
-def _settle(units: list[FileUnit], facts: list[Facts]) -> Sequence[FileUnit]:
-    if not (names := [name for found in facts for name in found.notes.get(_NO_ROWS, ())]):
+def _settle(cache: UnitCache, units: list[FileUnit], facts: list[Facts]) -> Sequence[FileUnit]:
+    names = [name for found in facts for name in found.notes.get(_NO_ROWS, ())]
+    cache.put(SIDE_FILES, names)
+    if not names:
         return units
     beside = FileUnit(_read, units[0].root, names, 1 << 40).content()
     return [replace(unit, settings=replace(unit.settings, beside=beside)) for unit in units]

@@ -222,3 +222,15 @@ def test_a_long_lived_dask_worker_runs_the_new_code(root, monkeypatch):
         for word in ("cat", "dog"):
             put(root, {"steps/a.py": f"say = lambda row: {{'text': '{word}'}}"})
             assert column(build(root, **TABLE, steps=["a.say"]), "text") == [word] * 3
+
+
+def test_the_loss_of_a_file_that_a_reader_opened_beside_is_noticed(tmp_path):
+    code = """
+    def read(path):
+        if path.stem != "extra":
+            yield {"n": int(path.with_stem("extra").exists())}
+    """
+    put(tmp_path, {"steps/own.py": code, "in/a.txt": "1", "in/extra.txt": "2"})
+    assert column(build(tmp_path, reader="own.read", unit_size=1), "n") == [1]
+    (tmp_path / "in/extra.txt").unlink()
+    assert column(build(tmp_path, reader="own.read", unit_size=1), "n") == [0]
