@@ -13,7 +13,6 @@ from shardmill import params
 from shardmill.base.errors import ShardmillError
 from shardmill.ingest.building import Site, building
 from shardmill.ingest.drafts import Storage
-from shardmill.ingest.holdout import Holdout
 from shardmill.ingest.keys import code_digest, digest
 from shardmill.ingest.passes import Passes
 from shardmill.ingest.unit_cache import UnitCache
@@ -21,7 +20,7 @@ from shardmill.ingest.writing import Written, summary, write_shards
 from shardmill.params import materialize
 from shardmill.params.parsing import Place
 from shardmill.params.tokenize import Entry
-from shardmill.readers.tokens import RECORD, Record
+from shardmill.readers.tokens import RECORD, Record, note_hash
 from shardmill.store.manifest import ASSETS, Manifest
 from shardmill.tasks.layout import PARAMS, unit_cache
 from shardmill.tasks.reading import content, require_train
@@ -33,11 +32,12 @@ def run(entry: Entry, root: Path, out: Path) -> str:
     """Build one entry of the workspace at `root` into `out`, and say what was built."""
     storage = _storage_wanted(root, out)
     with building(out, unit_cache(root, "tokenize", out.name)) as site:
-        passes, written = _written(entry, storage, root, site)
+        passes = tokenized(entry, root, site)
+        passes.change(note_hash)
+        written = _written(passes, entry, storage)
         passes.source.write_assets(site.folder / ASSETS)
-        record = Record.write(
-            site.folder, entry.raw, content(entry.reading, root, passes), written.manifest
-        )
+        read = content(entry.reading, root, passes)
+        record = Record.write(site.folder, entry.raw, read, passes.noted, written.manifest)
         key = _key(record, storage)
         site.cache.put(key, written)
         site.cache.keep_only({*passes.used, key})
@@ -46,7 +46,8 @@ def run(entry: Entry, root: Path, out: Path) -> str:
 
 def store(entry: Entry, storage: Storage, root: Path, site: Site) -> Manifest:
     """Make the site's folder the dataset of the entry's ids."""
-    return site.finish(*_written(entry, storage, root, site))
+    passes = tokenized(entry, root, site)
+    return site.finish(passes, _written(passes, entry, storage))
 
 
 def store_tokens(wanted: materialize.Entry, root: Path, site: Site) -> Manifest:
@@ -64,7 +65,8 @@ def store_tokens(wanted: materialize.Entry, root: Path, site: Site) -> Manifest:
     entry: Entry = params.parse_entry("tokenize", record.entry, Place(folder / RECORD))
     if reading.classes is not None:
         entry = replace(entry, reading=replace(entry.reading, classes=reading.classes))
-    passes, written = _written(entry, wanted.storage, root, site, reading.split)
+    passes = tokenized(entry, root, site, reading.split)
+    written = _written(passes, entry, wanted.storage)
     if not record.describes(content(entry.reading, root, passes), written.manifest):
         raise ShardmillError(
             f"{entry.reading.input}, its steps or its tokenizer changed since {folder} was built. "
@@ -74,10 +76,7 @@ def store_tokens(wanted: materialize.Entry, root: Path, site: Site) -> Manifest:
     return site.finish(passes, written)
 
 
-def _written(
-    entry: Entry, storage: Storage, root: Path, site: Site, later: Holdout | None = None
-) -> tuple[Passes, Written]:
-    passes = tokenized(entry, root, site, later)
+def _written(passes: Passes, entry: Entry, storage: Storage) -> Written:
     written = write_shards(passes, storage, "Tokenizing")
     manifest = written.manifest
     require_train(entry.reading, manifest)
@@ -86,7 +85,7 @@ def _written(
             f"No text of {entry.reading.input} is longer than the window. Lower `window`, or "
             "make longer texts with `join` or `whole`."
         )
-    return passes, written
+    return written
 
 
 def _key(record: Record, storage: Storage) -> str:

@@ -29,7 +29,7 @@ Value = TypeVar("Value")
 Action = Callable[[Batches, Path], Value]
 """From a unit's batches and an empty folder, whose files are cached too, to a value."""
 
-_PARKED = "rows"
+_PARKED, _MEASURED = "rows", "value"
 
 
 @dataclass(frozen=True)
@@ -64,8 +64,9 @@ class Passes:
         """The entries of the cache that this build rests on."""
         self.content: str | None = None
         """After the first pass, a hash of the input's names and bytes."""
-        self.earlier: list[Facts] = []
-        """The facts of the units that `regroup` has replaced."""
+        self.noted: list[Facts] = []
+        """The facts of all units after the last pass, first those that `regroup` has replaced."""
+        self._earlier: list[Facts] = []
         self._start(source.plan(unit_size))
 
     def _start(self, units: Iterable[Unit]) -> None:
@@ -89,15 +90,20 @@ class Passes:
             ]
         self._changes.append(change)
 
-    def survey(self, measure: Callable[[Batches], Value], what: str) -> list[Outcome[Value]]:
-        """Look at all rows as they are now. They wait, compressed, for later passes."""
+    def survey(self, measure: Callable[[Batches], Value], what: str) -> Iterator[Value]:
+        """Look at all rows as they are now. They wait, compressed, for later passes.
+
+        What `measure` finds in each unit waits on disk too, until the iterator comes to it.
+        """
         self._parked.append(len(self._changes))
-        return self.run(partial(_measured, measure), what)
+        outcomes = self.run(partial(_measured, measure), what)
+        files = [self.cache.folder / outcome.key / _MEASURED for outcome in outcomes]
+        return (pickle.loads(file.read_bytes()) for file in files)
 
     def facts(self, what: str) -> list[Facts]:
         """A survey of nothing but what the units and the changes so far note."""
-        outcomes = self.survey(_count, what)
-        return [*self.earlier, *(outcome.facts for outcome in outcomes)]
+        self.survey(_count, what)
+        return self.noted
 
     def schema(self) -> pa.Schema | None:
         """That of the first rows as they are now. The source gets their attributes."""
@@ -116,7 +122,7 @@ class Passes:
 
     def regroup(self, rearrange: Callable[[Batches], Batches], what: str) -> None:
         """Pass all rows in order through this process, for work that reaches across units."""
-        self.earlier, visit = self.facts(what), self._visit(_no_action)
+        self._earlier, visit = self.facts(what), self._visit(_no_action)
         parts = (visit.rows(job, visit.keys(job), len(visit.changes))[0] for job in self._jobs)
         self._start(held_units(rearrange(chain.from_iterable(parts)), self.unit_size))
 
@@ -133,6 +139,7 @@ class Passes:
                 jobs[number], outcomes[number] = job, outcome
             _require_agreement(jobs, outcomes)
         self._jobs, self._total = jobs, sum(job.size for job in jobs)
+        self.noted = [*self._earlier, *(outcome.facts for outcome in outcomes)]
         return outcomes
 
     def _visit(self, action: Action[Any]) -> "_Visit":
@@ -235,8 +242,8 @@ def _noted(batches: Batches, lengths: list[int]) -> Batches:
         yield split, batch
 
 
-def _measured(measure: Callable[[Batches], Value], batches: Batches, folder: Path) -> Value:
-    return measure(batches)
+def _measured(measure: Callable[[Batches], Value], batches: Batches, folder: Path) -> None:
+    (folder / _MEASURED).write_bytes(pickle.dumps(measure(batches), protocol=5))
 
 
 def _require_agreement(jobs: list[_Job], outcomes: list[Outcome[Any]]) -> None:

@@ -36,7 +36,7 @@ def dedupe(passes: Passes, columns: Sequence[str] | None) -> None:
     the split that comes first among test, validation, any others and train."""
     source = passes.source
     measure = partial(_unit_keys, list(columns or ()), source.traits_of(), bool(source.infer))
-    units = [outcome.value for outcome in passes.survey(measure, "Finding repeats")]
+    units = list(passes.survey(measure, "Finding repeats"))
     passes.change(_without, each=list(_verdicts(units)))
 
 

@@ -28,7 +28,7 @@ def hold_out(passes: Passes, holdout: Holdout) -> None:
     column = LABEL if holdout.stratify is True else holdout.stratify
     if (traits := passes.source.traits.get(column)) and traits.role == "target":
         raise ShardmillError("`split.stratify` needs classes. Give it the name of such a column.")
-    units = [x.value for x in passes.survey(partial(_census, holdout, column), "Stratifying")]
+    units = list(passes.survey(partial(_census, holdout, column), "Stratifying"))
     census = Census()
     for unit in units:
         census.update(unit)

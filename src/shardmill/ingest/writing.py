@@ -71,9 +71,8 @@ def write_shards(passes: Passes, storage: Storage, what: str = "Writing") -> Wri
     expected = declared if isinstance(declared, Sequence) else source.likely_classes
     drafting = Drafting(storage, source.traits_of(), source.has_raw_classes, expected)
     outcomes = passes.run(drafting, what)
-    facts = [*passes.earlier, *(outcome.facts for outcome in outcomes)]
-    labels = settled_labels(source, facts)
-    counts = sum((found.counts for found in facts), Counter(source.counts))
+    labels = settled_labels(source, passes.noted)
+    counts = sum((found.counts for found in passes.noted), Counter(source.counts))
 
     splits: dict[str, list[tuple[str, Draft]]] = {}
     for outcome in outcomes:

@@ -5,13 +5,14 @@ import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, TextIO
 
 import numpy as np
 
+from shardmill.base.errors import ShardmillError
 from shardmill.ingest.executor import thread_map
 from shardmill.ingest.keys import digest
 from shardmill.ingest.source import reading
@@ -71,6 +72,14 @@ class PartsUnit(FileUnit):
     """A unit of whole files, or of one stretch."""
 
     stretch: Stretch | None = None
+    cut_from: tuple[int, int] | None = None
+    """The size and time of the file when its borders were found, which hold for no other."""
+
+    def content(self) -> str:
+        found = super().content()
+        if self.cut_from and self.cut_from != _version(self.root / self.files[0]):
+            raise ShardmillError(f"{self.paths[0]} changed while it was being read. Build again.")
+        return found
 
     def recipe(self) -> str:
         return digest(super().recipe(), self.stretch)
@@ -100,16 +109,19 @@ def file_units(
     sizes = [file.stat().st_size for file in files]
     units = []
     for run in groups(names, np.array(sizes) * (_GROUPS_IN_UNIT / unit_size)):
-        size = sum(sizes[run])
-        cuts = cut(files[run.start], unit_size) if size > unit_size else []
-        for span, stretch in cuts:
-            length = span[1] - span[0]
-            units.append(
-                PartsUnit(reader, root, names[run], length, settings, span, stretch=stretch)
-            )
-        if not cuts:
-            units.append(PartsUnit(reader, root, names[run], size, settings))
+        whole = PartsUnit(reader, root, names[run], sum(sizes[run]), settings)
+        version = _version(files[run.start]) if whole.size > unit_size else None
+        units += [
+            replace(whole, size=span[1] - span[0], span=span, stretch=stretch, cut_from=version)
+            for span, stretch in (cut(files[run.start], unit_size) if version else [])
+        ] or [whole]
     return units
+
+
+def _version(file: Path) -> tuple[int, int]:
+    with reading(file):
+        status = file.stat()
+    return status.st_size, status.st_mtime_ns
 
 
 def mapped(file: Path, encoding: str = UTF8) -> mmap.mmap | None:

@@ -2,15 +2,26 @@
 
 import json
 import shutil
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+import xxhash
+
 from shardmill.base.errors import ShardmillError
+from shardmill.ingest import arrow
+from shardmill.ingest.keys import digest
+from shardmill.ingest.units import Batches, Facts
+from shardmill.store.columns import Ragged
 from shardmill.store.manifest import ASSETS, REMEDY, Manifest
 from shardmill.store.writer import describe_files
 
 RECORD = "tokens.json"
+
+_NOTE = "hash of the rows"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +37,9 @@ class Record:
     """The options, as in `params.yaml`."""
     content: str
     """A hash of the input's names and bytes, and of the user's code that read or changed it."""
+    result: str
+    """A hash of the rows that came out, however they are stored. It covers what `content` does not,
+    such as the header of a file that is read in stretches."""
     models: dict[str, Any]
     """The name and commit of the tokenizer, and of any encoder."""
     rows: dict[str, int]
@@ -34,10 +48,19 @@ class Record:
     """The checksum of each side file."""
 
     @classmethod
-    def write(cls, folder: Path, entry: Any, content: str, manifest: Manifest) -> "Record":
-        """Record a build in `folder`, which has its side files already."""
+    def write(
+        cls, folder: Path, entry: Any, content: str, facts: Sequence[Facts], manifest: Manifest
+    ) -> "Record":
+        """Record a build in `folder`, which has its side files already.
+
+        Its last change was `note_hash`, and `facts` are those of its units.
+        """
+        hashes = [unit.notes.get(_NOTE) for unit in facts]
+        result = digest(hashes, manifest.classes, manifest.attributes)
         rows = {split: manifest.rows(split) for split in manifest.splits}
-        record = cls(entry, content, _models(manifest), rows, manifest.counts, _checksums(folder))
+        record = cls(
+            entry, content, result, _models(manifest), rows, manifest.counts, _checksums(folder)
+        )
         (folder / RECORD).write_text(json.dumps(asdict(record), indent=1) + "\n")
         return cls.read(folder)
 
@@ -67,6 +90,32 @@ class Record:
         for name in self.files:
             (target / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(folder / name, target / name)
+
+
+def note_hash(batches: Batches, facts: Facts) -> Batches:
+    """The change that notes a hash of a unit's rows, however they come batched."""
+    hashers = defaultdict[tuple[str, str, int], Any](xxhash.xxh3_128)
+    for split, batch in batches:
+        for name in batch.schema.names if len(batch) else ():
+            for level, buffer in enumerate(_buffers(batch[name])):
+                hashers[split, name, level].update(buffer)
+        yield split, batch
+    facts.notes[_NOTE] = digest(sorted((key, h.digest()) for key, h in hashers.items()))
+
+
+def _buffers(array: pa.Array) -> Iterator[Any]:
+    """The lengths at each level of lists, and then the items."""
+    while arrow.is_ragged(array.type) or pa.types.is_fixed_size_list(array.type):
+        if arrow.is_ragged(array.type):
+            yield arrow.list_lengths(array)
+        array = array.flatten()
+    stored = arrow.is_text, pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean
+    if not any(is_kind(array.type) for is_kind in stored):  # Such as dates that name classes.
+        yield "".join(f"{item!r}\n" for item in array.to_pylist()).encode()
+    elif isinstance(values := arrow.from_arrow(array), Ragged):
+        yield from (values.lengths, values.values)
+    else:
+        yield values
 
 
 def _models(manifest: Manifest) -> dict[str, Any]:

@@ -107,7 +107,7 @@ class Job:
         ids = {name: traits for name, traits in step.traits.items() if traits.mask}
         if options.streams:
             seen = self._in_train(partial(_count_ids, list(ids), tokenizer.size), "Counting ids")
-            views = streams.fit(tokenizer, np.sum(seen, 0), ids, options, vector_file, source)
+            views = streams.fit(tokenizer, sum(seen), ids, options, vector_file, source)
             batch_steps.apply(self.passes, views, ids, batch_steps.TASK_BYTES // 4)
         if vector_file and "word_ids" not in options.streams:
             tokens = tokenizer.tokens()
@@ -138,10 +138,12 @@ class Job:
             if present and (found := [key for key in keys if options.get(key)]):
                 raise ShardmillError(f"{what} takes no `{found[0]}`. Drop it.")
 
-    def _in_train(self, measure: Callable[[Iterable[pa.RecordBatch]], Any], what: str) -> list[Any]:
+    def _in_train(
+        self, measure: Callable[[Iterable[pa.RecordBatch]], Any], what: str
+    ) -> Iterable[Any]:
         """What `measure` finds in the train rows of each unit that has some."""
-        outcomes = self.passes.survey(partial(_of_train, measure), what)
-        if not (found := [value for outcome in outcomes for value in outcome.value]):
+        units = self.passes.survey(partial(_of_train, measure), what)
+        if not (found := peekable(value for values in units for value in values)):
             raise ShardmillError(
                 f"{self.side_files.input} has no train rows, and a vocabulary comes from those "
                 "alone. Add a train file, or give a single file as `input`."
@@ -183,11 +185,7 @@ class Job:
         template = tokenizer.template(1 if options.separate else len(columns))
         template.room(options.max_length)
         if self.split_words:
-            tagged = (
-                holds_tags(self.passes.source, self.schema)
-                and source.traits[LABEL].role != "multilabel"
-            )
-            return Tags(tokenizer, columns, options, template, tagged)
+            return Tags(tokenizer, columns, options, template, holds_tags(source, self.schema))
         source.attributes["texts"] = list(columns)
         return Sentences(tokenizer, columns, options, template)
 
@@ -195,8 +193,7 @@ class Job:
         (column,) = self.columns
         beside = tuple(BESIDE[x] for x in BESIDE if x != column and holds_ids(self.schema, x))
         check = partial(labels_align, column)
-        outcomes = self.passes.survey(check, "Reading labels") if LABELS in beside else []
-        aligned = all(outcome.value for outcome in outcomes)
+        aligned = LABELS not in beside or all(self.passes.survey(check, "Reading labels"))
         if holds_ids(self.schema, MASK):
             self.passes.change(rename_mask)
         return GivenIds(tokenizer, self.columns, self.options, beside, aligned)
