@@ -78,7 +78,7 @@ def serve() -> None:
     current = settings.get_current_settings()
     if current.api.url:  # One of Prefect's files names a server, which the build will find too.
         return
-    chosen = {
+    chosen: dict[Any, Any] = {
         settings.PREFECT_SERVER_ANALYTICS_ENABLED: os.environ.get(
             "PREFECT_SERVER_ANALYTICS_ENABLED", current.server.analytics_enabled
         ),

@@ -60,7 +60,9 @@ def encode(name: str, data: bytes, encoding: Encoding, counts: Counter[str]) -> 
             file = np.frombuffer(data, np.uint8)
             if len(tiles := tiling.index(file)) and _starts_to_decode(file, tiles):
                 size, orientation = layout
-                return Stored(data, size, np.vstack([np.uint16([orientation, 0, 0, 0]), tiles]))
+                return Stored(
+                    data, size, np.vstack([np.array([orientation, 0, 0, 0], np.uint16), tiles])
+                )
         pixels = pictures.read_pixels(data, encoding.grey, encoding.background, None, counts)
         return Stored(data, pixels.shape[:2])
 
@@ -135,7 +137,7 @@ def _as_jpeg(data: bytes, encoding: Encoding, counts: Counter[str]) -> bytes:
     pixels = pictures.read_pixels(data, encoding.grey, encoding.background, size[::-1], counts)
     if pixels.shape[:2] == size:
         mode = "L" if encoding.grey else "RGBX"
-        picture = Image.frombuffer(mode, size[::-1], pixels.data, "raw", mode, 0, 1)
+        picture = Image.frombuffer(mode, size[::-1], pixels, "raw", mode, 0, 1)
     else:
         planes = fitting.resized(pixels, 1 if encoding.grey else 3, size)
         picture = Image.merge("L" if encoding.grey else "RGB", list(map(Image.fromarray, planes)))

@@ -67,7 +67,7 @@ def _roomy(shape: tuple[int, ...]) -> np.ndarray:
 
 
 @inline
-def _table(memory: np.ndarray, axis: tuple[int, ...], kind: tuple[int, ...]) -> tuple:  # type: ignore[type-arg]
+def _table(memory: np.ndarray, axis: tuple[int, ...], kind: tuple[int, ...]) -> tuple:
     """The first source line and the weights of each output line, the taps and the weights' bits."""
     _, size, resized, first, _ = axis
     head = viewed(pointer(memory.ctypes.data), np.int32)

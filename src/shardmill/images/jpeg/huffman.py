@@ -80,7 +80,7 @@ def join_steps(table: Pointer) -> None:
 
 
 @inline
-def _step(table: Pointer, word: np.uint64, passed: int) -> int:
+def _step(table: Pointer, word: np.uint64, passed: int) -> np.int64:
     """The next step, or just its first symbol if the block would end within it."""
     step = np.int64(table[leading(word, _QUICK_BITS)])
     if not step or passed + (step >> 16 & 0xFF) >= 64:
@@ -89,7 +89,7 @@ def _step(table: Pointer, word: np.uint64, passed: int) -> int:
 
 
 @part
-def _single_step(table: Pointer, word: np.uint64, shortest: int) -> int:
+def _single_step(table: Pointer, word: np.uint64, shortest: int) -> np.int64:
     for length in range(shortest, 17):
         code = leading(word, length)
         if code < table[_LIMITS + length]:

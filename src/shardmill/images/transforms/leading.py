@@ -88,7 +88,8 @@ def find_lead(transform: Any) -> Lead | None:
     """None if the pipeline does not begin by giving images of all sizes one size."""
     numbered = enumerate(flattened(transform), 1)
     steps: list[Any] = [(at, step) for at, step in numbered if not changes_no_pixel(step)]
-    (at, first), (following, second) = [*steps, (0, None), (0, None)][:2]
+    steps += [(0, None), (0, None)]
+    (at, first), (following, second) = steps[:2]
     name = known_name(first)
     if _is_crop(first):
         return Lead(None, first, at, _size(first))

@@ -120,7 +120,7 @@ class Code:
             raise ShardmillError(
                 f"{module.__file__} has no function {attribute!r}. {suggest(attribute, known)}"
             )
-        return function  # type: ignore[no-any-return]
+        return function
 
 
 def forget() -> None:

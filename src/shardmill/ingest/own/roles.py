@@ -91,7 +91,7 @@ class Roles:
             found = known.get(name) or self._of_role(role, column, names)
             if role in ("image", "mask"):
                 kind = "ids" if role == "mask" else found.encoded or "rgb"
-                found = replace(found, encoded=kind if encoded else None)  # type: ignore[arg-type]
+                found = replace(found, encoded=kind if encoded else None)
             traits[name] = found
         if not any(traits[name].served for name in model_inputs(schema, traits)):
             hidden = {*known, *self.roles, INPUT_KEY}

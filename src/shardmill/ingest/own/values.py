@@ -57,7 +57,7 @@ def from_python(values: list[Any], place: Place, name: str) -> Values | pa.Array
     if not arrays or kinds & {type(None), str} or isinstance(first, str):
         if type(None) in kinds and arrays:
             values = [v if v is None else as_numpy(v).tolist() for v in values]
-        return plain(pa.array(values))  # type: ignore[no-any-return]
+        return plain(pa.array(values))
     rows = values if kinds == {np.ndarray} else list(map(as_numpy, values))
     if rows[0].dtype.kind not in "biuf":
         return pa.array([row.tolist() for row in rows])

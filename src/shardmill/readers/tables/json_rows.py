@@ -77,7 +77,7 @@ def read_json(
                 line += 0 if last else count_lines(data)
 
         first = part.stretch.line if part.stretch else 1
-        for found in mapper(lambda block: _lines(*block, file, needs), numbered(first)):
+        for found in mapper(lambda block: _lines(block[0], block[1], file, needs), numbered(first)):
             yield from found
 
 

@@ -55,7 +55,8 @@ class Multilabel(StoredTable):
 
     def load(self, names: Iterable[str], rows: np.ndarray, pages: Pages) -> None:
         for name in names:
-            (self._lists if name in self._names else super()).load([name], rows, pages)
+            load = self._lists.load if name in self._names else super().load
+            load([name], rows, pages)
 
     def size(self, name: str) -> int:
         return self._lists.size(name)

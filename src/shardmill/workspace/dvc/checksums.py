@@ -29,7 +29,7 @@ MANY_FILES = 1000
 _SMALL_BYTES = 1 << 20
 
 
-class Ignore(DvcIgnoreFilter):  # type: ignore[misc]
+class Ignore(DvcIgnoreFilter):
     """`.dvcignore`, which asks DVC only about the files that some pattern matches."""
 
     def __call__(
@@ -41,7 +41,7 @@ class Ignore(DvcIgnoreFilter):  # type: ignore[misc]
             return dirs, files
         # One file that is kept shows that the folder itself is not ignored.
         if len(files) < 2 or rules.matches(parent, files[0]):
-            return rules(parent, dirs, files)  # type: ignore[no-any-return]
+            return rules(parent, dirs, files)
         prefix = rules._get_normalize_path(parent, "") or ""
         paths, doubtful = [prefix + name for name in files], set[str]()
         for pattern, ignores, only_folders, _ in rules.ignore_spec:

@@ -23,7 +23,7 @@ OUTPUTS, ALWAYS = "changed outs", "always changed"
 """Two of the reasons that `changes` gives."""
 
 
-class Repository(Repo):  # type: ignore[misc]
+class Repository(Repo):
     @cached_property
     def dvcignore(self) -> Ignore:
         return Ignore(self.fs, self.root_dir)
