@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 
@@ -107,7 +107,7 @@ class Job:
         ids = {name: traits for name, traits in step.traits.items() if traits.mask}
         if options.streams:
             seen = self._in_train(partial(_count_ids, list(ids), tokenizer.size), "Counting ids")
-            views = streams.fit(tokenizer, sum(seen), ids, options, vector_file, source)
+            views = streams.fit(tokenizer, reduce(np.add, seen), ids, options, vector_file, source)
             batch_steps.apply(self.passes, views, ids, batch_steps.TASK_BYTES // 4)
         if vector_file and "word_ids" not in options.streams:
             tokens = tokenizer.tokens()

@@ -94,7 +94,7 @@ def _single_step(table: Pointer, word: np.uint64, shortest: int) -> np.int64:
         code = leading(word, length)
         if code < table[_LIMITS + length]:
             return np.int64(table[_SYMBOLS + table[_FIRSTS + length] + code])
-    return _NO_STEP
+    return np.int64(_NO_STEP)
 
 
 @inline
