@@ -1,20 +1,25 @@
 """`num_workers` runs slow steps in processes, and changes nothing else."""
 
+import gc
 import multiprocessing
 import os
 import random
 import signal
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import psutil
 import pytest
 import torch
+from PIL import ImageFilter, ImageOps
+from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 import shardmill
 from images.replay import noise
+from photos import mixed_files, opened, write_photos
 from support import write
 
 
@@ -28,6 +33,7 @@ def path(tmp_path_factory):
 def train(path):
     before = set(multiprocessing.active_children())
     yield shardmill.open_dataset(path)["train"]
+    gc.collect()
     assert set(multiprocessing.active_children()) <= before
 
 
@@ -61,6 +67,79 @@ def test_large_batches_come_through_whole(train):
 def test_the_steps_run_in_that_many_other_processes(train):
     seen = {int(batch["image"][0]) for batch in loader(train, 2, lambda image: os.getpid())}
     assert len(seen) == 2 and os.getpid() not in seen
+
+
+def pids(batches):
+    return {int(batch["image"][0]) for batch in batches}
+
+
+def test_processes_serve_each_pass_and_end_with_their_loader(train):
+    kept = loader(train, 2, lambda image: os.getpid())
+    first = pids(kept)
+    assert pids([next(iter(kept))]) < first
+    assert pids(kept) == first
+    del kept
+    assert not any(map(psutil.pid_exists, first))
+
+
+def test_a_look_inside_a_pass_and_a_pass_cut_short_change_no_batch(train):
+    def batches(source):
+        seen = [next(iter(source))]
+        for number, batch in enumerate(source):
+            seen += [batch, next(iter(source))] if number == 2 else [batch]
+        return seen + list(source)
+
+    torch.testing.assert_close(batches(loader(train, 2)), batches(loader(train, 0)), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("held", [None, threading.Lock(), np.zeros(1 << 22)])
+def test_a_step_that_is_changed_between_passes_takes_effect(train, held):
+    schedule = {"level": 0, "held": held}
+    changing = loader(train, 1, lambda image: schedule["level"])
+    for schedule["level"] in (1, 2):
+        assert pids(changing) == {schedule["level"]}
+
+
+def test_processes_that_were_interrupted_between_passes_are_replaced(train):
+    kept = loader(train, 1, lambda image: os.getpid())
+    (first,) = pids(kept)
+    os.kill(first, signal.SIGINT)
+    next(child for child in multiprocessing.active_children() if child.pid == first).join()
+    assert first not in pids(kept)
+
+
+def test_a_forked_child_leaves_its_parents_processes_alone(train):
+    kept = loader(train, 1, lambda image: os.getpid())
+    first = pids(kept)
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: sys.exit(pids(kept) == first)
+    )
+    child.start()
+    child.join()
+    assert child.exitcode == 0 and pids(kept) == first
+
+
+def smooth(picture):
+    return picture.filter(ImageFilter.SMOOTH)
+
+
+def test_workers_decode_whole_photos_to_the_same_batches(tmp_path):
+    files = list(mixed_files().values())
+    photos = shardmill.open_dataset(write_photos(tmp_path / "d", files))["train"]
+    stock = v1.Compose([smooth, v1.Resize((9, 9)), v1.ToTensor(), v1.Normalize(0.4, 0.3)])
+    views = [stock, v2.Compose([v2.RandomHorizontalFlip(), own_step]), lambda x: x.view(-1)]
+    alone, apart = (list(photos.loader(4, seed=1, transform=views, num_workers=n)) for n in (0, 2))
+    torch.testing.assert_close(apart, alone, rtol=0, atol=0)
+    expected = torch.stack([stock(opened(file)) for file in files])
+    assert torch.equal(torch.cat([batch["image"][0] for batch in apart]), expected)
+
+
+def test_a_choice_that_needs_a_picture_in_some_rows_resumes_alike(train):
+    step = v2.RandomChoice([ImageOps.mirror, v2.ColorJitter(hue=0.4)], [1, 9])
+    whole, resumed = loader(train, 0, step), loader(train, 0, step)
+    expected = list(whole)
+    resumed.set_epoch(0, skip=4)
+    torch.testing.assert_close(list(resumed), expected[4:], rtol=0, atol=0)
 
 
 def test_fast_steps_need_no_processes(train):

@@ -15,9 +15,10 @@ from shardmill.images.transforms.slow.stacking import stacked
 from shardmill.loading.assembly.chunks import KEYS, slot
 from shardmill.loading.assembly.padding import padded_length
 from shardmill.loading.assembly.recipe import Recipe
+from shardmill.loading.assembly.undecoded import Decoding
 from shardmill.loading.settings import Settings
 from shardmill.loading.transfer import Batches, Target
-from shardmill.loading.workers import in_processes
+from shardmill.loading.workers import Workers
 
 Values = dict[str, Any]
 
@@ -28,6 +29,9 @@ class Finishing:
     def __init__(self, recipe: Recipe) -> None:
         self._recipe = recipe
         self._slow = [_SlowSteps(view) for view in recipe.each_view]
+        self._run, self._workers = partial(_run, self._slow), None
+        if recipe.settings.num_workers and any(slow.keys for slow in self._slow):
+            self._workers = Workers(self._run, recipe.settings.num_workers)
         self.on_host: set[str] = set()
         """The keys of a chunk that stay on the host until their batch is finished."""
         self.on_device: dict[str, Callable[[Tensor], Tensor]] = {}
@@ -53,9 +57,7 @@ class Finishing:
                 waiting.append((end, values))
                 yield job, values.pop(KEYS)
 
-        run, workers = partial(_run, self._slow), recipe.settings.num_workers
-        apart = workers and any(slow.keys for slow in self._slow)
-        results: Any = in_processes(run, jobs(), workers) if apart else (run(j) for j in jobs())
+        results: Any = self._workers(jobs()) if self._workers else (self._run(j) for j in jobs())
         try:
             for result in results:
                 end, values = waiting.popleft()
@@ -84,6 +86,12 @@ class _SlowSteps:
     def __init__(self, recipe: Recipe) -> None:
         self._steps = {name: plan.rowwise for name, plan in recipe.plans.items() if plan.rowwise}
         self._number = recipe.number
+        self._undecoded = {
+            name: photos.program if recipe.plans[name].host.entries else None
+            for name, photos in recipe.photos.items()
+            if recipe.settings.num_workers and photos.suits_workers
+        }
+        """The columns that come as files, and the kernels that they have yet to go through."""
         self._image, self._targets = None, Targets()
         if recipe.following and recipe.following.image in self._steps:
             self._image, self._targets = recipe.following.image, recipe.following.targets
@@ -98,6 +106,8 @@ class _SlowSteps:
     def __call__(self, job: Values, keys: np.ndarray) -> Values:
         values = {key: job[own] for key, own in zip(self.keys, self.slots, strict=True)}
         keys = view_keys(keys, self._number)
+        for name, program in self._undecoded.items():
+            values[name] = Decoding(values[name], keys, program)
         for name, steps in self._steps.items():
             if name == self._image:
                 values[name], rows = steps.with_targets(self._samples(values), keys, self._targets)

@@ -5,15 +5,19 @@ notices. A job or a result crosses in one block of memory, however many tensors 
 """
 
 import io
+import os
 import pickle
 import traceback
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from itertools import accumulate
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
+import cloudpickle
 import numpy as np
 import torch
+import xxhash
 from torch.utils.data import DataLoader, Dataset
 
 from shardmill.base.errors import ShardmillError
@@ -21,47 +25,134 @@ from shardmill.base.errors import ShardmillError
 _ALIGNMENT = 64
 _PIPED_BYTES = 1 << 20
 """Up to this size, the pipe costs less than setting up shared memory does."""
+_COMPARED_BYTES = 16 << 20
+"""Starting processes anew costs less than looking through a function that holds more."""
 
 
-def in_processes(function: Callable[[Any], Any], jobs: Iterable[Any], count: int) -> Iterator[Any]:
-    """Like `map`, with a few jobs in hand for each of `count` processes."""
-    failures: list[Exception] = []
-    # The memory of a job that is done serves another: new pages cost more than the copy into them.
-    sent: deque[_Parcel] = deque()
-    done: deque[_Parcel] = deque(maxlen=2)
+class Workers:
+    """Like `map`, with a few jobs in hand for each of `count` processes.
 
-    def parcels() -> Iterator[_Parcel]:
+    The processes wait for the next call, unless `function` has changed by then, and end with this
+    object. A call that begins while another is under way has processes of its own.
+    """
+
+    def __init__(self, function: Callable[[Any], Any], count: int) -> None:
+        self._function, self._count = function, count
+        self._idle: list[_Team] = []
+
+    def __call__(self, jobs: Iterable[Any]) -> Iterator[Any]:
+        failures: list[Exception] = []
+        team = self._team()
+        sent: deque[_Parcel] = deque()
+
+        def parcels() -> Iterator[_Parcel]:
+            try:
+                for job in jobs:
+                    sent.append(_packed(job, team.done.pop().memory if team.done else None))
+                    yield sent[-1]
+            except Exception as error:  # It waits for the results that come before it.
+                failures.append(error)
+
+        team.jobs.parcels = source = parcels()
+        sound = False
         try:
-            for job in jobs:
-                sent.append(_packed(job, done.pop().memory if done else None))
-                yield sent[-1]
-        except Exception as error:  # It waits for the results that come before it.
-            failures.append(error)
+            for result in team.loader:
+                if isinstance(result, ShardmillError):
+                    raise result
+                team.done.append(sent.popleft())
+                sound = True  # For a consumer that stops here.
+                yield _unpacked(result)
+                sound = False
+            sound = not failures
+        except RuntimeError as error:
+            raise ShardmillError(
+                f"A process that runs the steps of `transform` has failed: {error} If it ran out "
+                "of memory, lower num_workers. With num_workers=0 the steps run in this process."
+            ) from error
+        finally:
+            source.close()  # type: ignore[attr-defined]
+            if sound and team.digest and not self._idle:
+                self._idle.append(team)
+            else:
+                team.end()  # A traceback that is kept would otherwise keep them alive.
+        if failures:
+            raise failures[0]
 
-    loader = DataLoader(
-        _Worker(function),
-        batch_size=None,
-        sampler=parcels(),
-        num_workers=count,
-        collate_fn=_as_it_is,
-        generator=torch.Generator(),  # Else it would draw from the user's.
-    )
-    results: Any = iter(loader)
+    def _team(self) -> "_Team":
+        digest = _digest(self._function)
+        while self._idle:
+            team = self._idle.pop()
+            if team.digest == digest and team.is_alive():
+                return team
+            team.end()
+        return _Team(self._function, self._count, digest)
+
+
+class _Jobs:
+    """The sampler of a `DataLoader`, which is given other jobs for each pass."""
+
+    parcels: Iterator["_Parcel"]
+
+    def __iter__(self) -> Iterator["_Parcel"]:
+        return self.parcels
+
+
+class _Team:
+    """Processes, which hold the function as it was when they started."""
+
+    def __init__(self, function: Callable[[Any], Any], count: int, digest: bytes | None) -> None:
+        self.digest, self.jobs = digest, _Jobs()
+        self.done: deque[_Parcel] = deque(maxlen=2)
+        """The memory of a job that is done serves another: new pages cost more than a copy."""
+        self.loader: Any = DataLoader(
+            _Worker(function),
+            batch_size=None,
+            sampler=self.jobs,
+            num_workers=count,
+            collate_fn=_as_it_is,
+            generator=torch.Generator(),  # Else it would draw from the user's.
+            persistent_workers=True,
+        )
+        _teams.add(self)
+
+    def is_alive(self) -> bool:
+        """Ctrl-C, for one, ends the processes and may leave their parent running."""
+        running = self.loader._iterator
+        return not running._shutdown and all(worker.is_alive() for worker in running._workers)
+
+    def end(self) -> None:
+        if self.loader._iterator is not None:
+            self.loader._iterator._shutdown_workers()
+
+
+_teams: WeakSet[_Team] = WeakSet()
+
+
+def _disown() -> None:
+    """A forked child must neither use its parent's processes nor end them."""
+    for team in _teams:
+        if team.loader._iterator is not None:
+            team.loader._iterator._shutdown = True
+
+
+os.register_at_fork(after_in_child=_disown)
+
+
+def _digest(function: Callable[[Any], Any]) -> bytes | None:
+    """Changes with what a function holds or closes over. None if that cannot be told."""
+    file = io.BytesIO()
+
+    class Bounded(cloudpickle.Pickler):  # type: ignore[misc]
+        def persistent_id(self, value: Any) -> None:
+            size = value.nbytes if isinstance(value, np.ndarray | torch.Tensor) else 0
+            if file.tell() + size > _COMPARED_BYTES:
+                raise OverflowError
+
     try:
-        for result in results:
-            if isinstance(result, ShardmillError):
-                raise result
-            done.append(sent.popleft())
-            yield _unpacked(result)
-    except RuntimeError as error:
-        raise ShardmillError(
-            f"A process that runs the steps of `transform` has failed: {error} If it ran out of "
-            "memory, lower num_workers. With num_workers=0 the steps run in this process."
-        ) from error
-    finally:
-        results._shutdown_workers()  # A traceback that is kept would otherwise keep them alive.
-    if failures:
-        raise failures[0]
+        Bounded(file).dump(function)
+    except Exception:  # Objects refuse to be pickled with errors of any type.
+        return None
+    return xxhash.xxh3_128_digest(file.getvalue())
 
 
 class _Parcel(NamedTuple):

@@ -1,6 +1,6 @@
 """Decide which steps of a pipeline run in kernels, on the device, and row by row."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, cast
@@ -65,10 +65,28 @@ def plan(
     return Pipeline(
         host=program,
         row_bytes=program.row_bytes,
-        rowwise=Rowwise(_wrapping(fast) + slow) if slow else None,
+        rowwise=Rowwise(_wrapping(fast) + slow, _scaled) if slow else None,
         slow=tuple(slow),
         device=partial(scaling.on_device, late) if late else None,
     )
+
+
+def _scaled(steps: Sequence[Any], rows: list[torch.Tensor]) -> torch.Tensor | None:
+    """The conversions that follow slow steps, in one pass. None leaves them to torchvision."""
+    if any(row.dtype != torch.uint8 or not row.is_cpu for row in rows) or not rows[0].numel():
+        return None
+    shape = tuple(rows[0].shape)
+    try:
+        groups = fast_start(list(steps), Form(*shape, uint8=True))
+    except ShardmillError:
+        return None
+    if len(groups) < len(steps):
+        return None
+    entries = [entry for group in _fused(groups) for entry in group]
+    planes = [np.ascontiguousarray(row.numpy()) for row in rows]
+    addresses = np.array([image.ctypes.data for image in planes])
+    program = Program(entries, shape, np.dtype(np.uint8))
+    return torch.from_numpy(program(addresses, np.zeros(len(rows), np.uint64)))
 
 
 def _only_scales(group: Numbered) -> bool:

@@ -111,7 +111,7 @@ class _Work:
     def _batched(self, rows: np.ndarray | list[np.ndarray]) -> Packed | list[list[torch.Tensor]]:
         if not isinstance(rows, list):
             return Packed(rows, self.bounds)
-        tensors = list(map(torch.from_numpy, rows))
+        tensors = [torch.from_numpy(row) if isinstance(row, np.ndarray) else row for row in rows]
         return [tensors[start:stop] for start, stop in pairwise(self.bounds)]
 
     def laid_out(self, kind: str, name: str) -> Packed:

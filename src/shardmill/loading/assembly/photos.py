@@ -18,6 +18,7 @@ from shardmill.images.transforms.machine import STRIP
 from shardmill.images.transforms.naming import flattened
 from shardmill.images.transforms.planning import Pipeline, plan
 from shardmill.images.transforms.program import Program
+from shardmill.loading.assembly.undecoded import Undecoded
 from shardmill.loading.view import View
 from shardmill.store.buffers import allocate
 from shardmill.store.columns import size_column, stored_with
@@ -86,6 +87,20 @@ class Photos:
             return np.stack(images)
         return images
 
+    @cached_property
+    def suits_workers(self) -> bool:
+        """Whether slow steps get whole pictures, which a worker had better decode for itself."""
+        if self.lead or not (self.plan and self.plan.rowwise) or self._view.is_edited(self._name):
+            return False
+        return not (self.plan.host.entries and self.has_one_shape)
+
+    def undecoded(self, rows: np.ndarray, pages: Pages) -> list[Undecoded]:
+        found = self.read(rows, pages)
+        return [
+            Undecoded(self._column, found.files[at], found.tiles[at], size, self._place(rows[at]))
+            for at, size in enumerate(found.sizes)
+        ]
+
     def as_stored(self, rows: np.ndarray, pages: Pages) -> list[np.ndarray]:
         """Each picture whole, with no transform, and a mask's ids in their own type."""
         found = self.read(rows, pages)
@@ -119,18 +134,7 @@ class Photos:
             from torchvision.transforms import Compose
 
             transform = Compose(list(flattened(transform))[: -len(self.plan.slow_steps)])
-
-        @lru_cache(_SHAPES_KEPT)
-        def program(shape: tuple[int, ...]) -> Program:
-            planned = plan(transform, shape, _UINT8, _CPU)
-            if planned.slow_steps:
-                raise ShardmillError(
-                    f"The transform {planned.slow_steps[0]} cannot take an image of "
-                    f"{shape[1]}×{shape[2]} here. Resize or crop to one size before it."
-                )
-            return planned.host
-
-        return program
+        return _Programs(transform)
 
     @cached_property
     def _first_sizes(self) -> np.ndarray:
@@ -160,10 +164,37 @@ class Photos:
             return False
         return not np.ptp(np.asarray(self._view.table.read(size_column(self._name))), 0).any()
 
+    def _place(self, row: int) -> str:
+        return f"in row {row} of {self._view.table.files.folder}"
+
     @contextmanager
     def _named(self, row: int) -> Iterator[None]:
-        with pictures.named(f"in row {row} of {self._view.table.files.folder}", REMEDY):
+        with pictures.named(self._place(row), REMEDY):
             yield
+
+
+class _Programs:
+    """Called with a shape, gives the kernels of a transform that has no slow steps."""
+
+    def __init__(self, transform: Any) -> None:
+        self._transform = transform
+        self._kept = lru_cache(_SHAPES_KEPT)(partial(_program, transform))
+
+    def __call__(self, shape: tuple[int, ...]) -> Program:
+        return self._kept(shape)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Programs, (self._transform,)
+
+
+def _program(transform: Any, shape: tuple[int, ...]) -> Program:
+    planned = plan(transform, shape, _UINT8, _CPU)
+    if planned.slow_steps:
+        raise ShardmillError(
+            f"The transform {planned.slow_steps[0]} cannot take an image of "
+            f"{shape[1]}×{shape[2]} here. Resize or crop to one size before it."
+        )
+    return planned.host
 
 
 def make_views(

@@ -29,7 +29,8 @@ def make_viewed(
     views: list[dict[str, Any]] = [{} for _ in recipes]
     for name in first.plans:
         if name in first.photos:
-            made = _decoded([recipe.photos[name] for recipe in recipes], rows, own_keys, pages)
+            photos = [recipe.photos[name] for recipe in recipes]
+            made = _decoded(photos, rows, own_keys, pages, first.settings.num_workers)
         else:
             if first.view.is_edited(name):
                 edited = np.ascontiguousarray(read(name))
@@ -61,10 +62,15 @@ def make_viewed(
 
 
 def _decoded(
-    photos: list["Photos"], rows: np.ndarray, keys: list[np.ndarray], pages: Pages
+    photos: list["Photos"], rows: np.ndarray, keys: list[np.ndarray], pages: Pages, workers: int
 ) -> list[Any]:
     from shardmill.loading.assembly.photos import make_views  # It imports the decoders.
 
     if all(view.lead for view in photos):
         return make_views(photos, photos[0].read(rows, pages), rows, keys)
-    return [view.make(rows, own, pages) for view, own in zip(photos, keys, strict=True)]
+    return [
+        view.undecoded(rows, pages)
+        if workers and view.suits_workers
+        else view.make(rows, own, pages)
+        for view, own in zip(photos, keys, strict=True)
+    ]

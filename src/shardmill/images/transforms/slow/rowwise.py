@@ -2,7 +2,7 @@
 
 import pickle
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from shardmill.base.errors import ShardmillError
 from shardmill.base.generators import TURN
-from shardmill.images.transforms.naming import describe, is_of_v2, torchvision_name
+from shardmill.images.transforms.naming import all_steps, describe, is_of_v2, torchvision_name
 from shardmill.images.transforms.slow.samples import Sample, Targets, apply_to_sample, takes_target
 from shardmill.images.transforms.slow.stacking import (
     as_picture,
@@ -27,8 +27,10 @@ _TAKE_PICTURES = {"ToTensor", "PILToTensor"}
 _HOLD_OTHERS = {"Lambda", "RandomApply", "RandomChoice", "RandomOrder"}
 _PIXELWISE = {"ConvertImageDtype", "Normalize", "ToDtype", "ToImage", "ToPureTensor", "ToTensor"}
 
-Images = torch.Tensor | list[torch.Tensor]
-"""A batch, which is a list if its images differ in size."""
+Images = torch.Tensor | Iterable[torch.Tensor]
+"""A batch, which is no tensor if its images differ in size. It may be gone through twice."""
+Kernels = Callable[[Sequence[Any], list[torch.Tensor]], torch.Tensor | None]
+"""Gives the batch that steps without draws make of rows of one shape, if they have kernels."""
 
 
 class Rowwise:
@@ -39,8 +41,10 @@ class Rowwise:
     its kind of image is tried on the other.
     """
 
-    def __init__(self, steps: Sequence[Callable[[Any], Any]]) -> None:
-        self._steps = steps
+    def __init__(
+        self, steps: Sequence[Callable[[Any], Any]], kernels: Kernels | None = None
+    ) -> None:
+        self._steps, self._kernels = steps, kernels
         self._names = names = [torchvision_name(step) for step in steps]
         foreign = [name is None or name in _HOLD_OTHERS for name in names]
         self._foreign = any(foreign)
@@ -49,6 +53,10 @@ class Rowwise:
             for at, step in enumerate(steps)
         ]
         self._unprobed = {at for at in range(len(steps)) if foreign[at] and not self._pictures[at]}
+        self._choosing = [
+            at for at, step in enumerate(steps) if foreign[at] and len(list(all_steps(step))) > 2
+        ]
+        """These may fail on a kind of image in some rows only, which must not affect the others."""
         self._take_targets = list(map(takes_target, steps))
         self._tail = len(steps)
         """From this step on, a whole batch at once gives the same as row by row."""
@@ -76,7 +84,8 @@ class Rowwise:
         if self._tail == len(self._steps):
             return stacked(rows)
         if all(map(_is_image, rows)) and len({(row.shape, row.dtype) for row in rows}) == 1:
-            return plain(self._finished(torch.stack(rows)))
+            quick = self._kernels(self._steps[self._tail :], rows) if self._kernels else None
+            return plain(self._finished(torch.stack(rows))) if quick is None else quick
         return stacked([self._finished(row) for row in rows])
 
     def _rows(self, images: Any, keys: list[int], targets: Targets) -> list[Any]:
@@ -114,6 +123,8 @@ class Rowwise:
                         else self._apply(at, value)
                     )
                 else:
+                    for at in errors.keys() & self._choosing:
+                        self._pictures[at] = not self._pictures[at]
                     return value
             except Exception as error:
                 tried_picture = self._pictures[at]
@@ -169,8 +180,8 @@ def _likes_pictures(step: Any) -> bool:
 
 def _copied(row: Any) -> Any:
     if isinstance(row, Sample):
-        return Sample(row.image.clone(), {name: part.clone() for name, part in row.target.items()})
-    return row.clone()
+        return Sample(_copied(row.image), {name: part.clone() for name, part in row.target.items()})
+    return torch.from_numpy(row.numpy().copy())  # In planes, however the row is laid out.
 
 
 def _image(value: Any) -> Any:

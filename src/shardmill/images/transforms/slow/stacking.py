@@ -21,6 +21,8 @@ def as_picture(image: torch.Tensor) -> Any:
     """A uint8 image as a PIL image, and any other as it is."""
     from PIL import Image
 
+    if is_rgb(image) and (mixed := image.numpy().transpose(1, 2, 0)).flags.c_contiguous:
+        return Image.frombytes("RGB", (image.shape[2], image.shape[1]), mixed.data)
     if is_rgb(image):  # Pillow interleaves a line's channels several times faster than NumPy.
         lines = np.ascontiguousarray(image.numpy().transpose(1, 0, 2)).data
         return Image.frombytes("RGB", (image.shape[2], image.shape[1]), lines, "raw", "RGB;L")
