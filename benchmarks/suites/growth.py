@@ -7,6 +7,7 @@ reports to a running Prefect server, except for the small files. Disk is sampled
 Dask workers are warm processes of one thread. `SHARDMILL_SCALE=0.1` runs a tenth of all this.
 """
 
+import logging
 import os
 import random
 import shutil
@@ -162,7 +163,7 @@ def _growth(case: Case, scratch: Path) -> None:
             output, before = _bytes(root / SHARDS), _kept(root) if "build" in way else None
             _add(case, case.size, "more", root)
             again = build(root)
-            share = (again - start_up) / (whole - start_up)
+            share = max(0, again - start_up) / (whole - start_up)
             times = f"{again:.2f} s after {whole:.1f} s, with {start_up:.2f} s of start-up"
             figure(f"{case.name}, 1% more, {way}", f"{times}: {_within(share, 0.05, '.1%')}")
             if before:
@@ -218,6 +219,8 @@ def _watching_disk(root: Path) -> Iterator[list[int]]:
 
 def _workers(scratch: Path) -> None:
     from distributed import LocalCluster
+
+    logging.getLogger("distributed").setLevel(logging.ERROR)
 
     def afresh(case: Case, root: Path) -> tuple[float, float]:
         shutil.rmtree(root / UNITS, ignore_errors=True)

@@ -1,5 +1,6 @@
 """The commands that make and build a workspace: `init`, `build`, `serve` and `stage`."""
 
+import gc
 import os
 from contextlib import ExitStack
 from pathlib import Path
@@ -83,8 +84,13 @@ def build(
         configured = os.environ.get("PREFECT_API_URL")
         launch = None if configured else stack.enter_context(launched(root, None))
         begun = stack.enter_context(Build(root, lock, jobs, scheduler))
-        from shardmill.flows.pipeline import adopting, pipeline
-        from shardmill.flows.server import connected
+        gc.disable()  # Searching Prefect's modules for garbage slows the start and the exit.
+        try:
+            from shardmill.flows.pipeline import adopting, pipeline
+            from shardmill.flows.server import connected
+        finally:
+            gc.freeze()
+            gc.enable()
 
         with connected(root, launch=launch), adopting(begun):
             pipeline(str(root), names, force, scheduler, publish, tag, track_inputs)

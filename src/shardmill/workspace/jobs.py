@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
@@ -14,7 +15,10 @@ from shardmill.workspace.layout import READING, entry_of
 from shardmill.workspace.plan import Job
 from shardmill.workspace.stage import run_stage
 
-_OF_DVC = ("dvc.stage.loader", "dvc.parsing", "dvc.ui", "dvc.rwlock", "dvc.stage.serialize")
+_OF_DVC = (
+    *("dvc.parsing", "dvc.repo.datasets", "dvc.repo.plots", "dvc.rwlock", "dvc.scm", "dvc.ui"),
+    *("dvc.stage.loader", "dvc.stage.serialize", "dvc_data.hashfile.status", "pyparsing"),
+)
 _OF_SHARDS = ("shardmill.store.hdf5", "shardmill.store.zarr")
 
 
@@ -24,6 +28,8 @@ def prepare(root: Path, job: Job) -> None:
     own = [f"shardmill.{layer}.{section}" for layer in ("params", "tasks") if section]
     for module in (*_OF_DVC, *own, *(_OF_SHARDS if section in READING else ())):
         import_module(module)
+    if "numba" in sys.modules:  # The first kernel to be loaded would import this.
+        import_module("numba.cpython.charseq")
     if section == "tokenize":
         with suppress(ShardmillError, KeyError, TypeError):  # The job will say what is wrong.
             if inputs.entries(root)[section][name]["tokenizer"] not in ("words", "characters"):
