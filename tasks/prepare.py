@@ -25,6 +25,7 @@ from shardmill.catalog import CATALOG, lookup
 from shardmill.ingest.building import building
 from shardmill.ingest.drafts import Storage
 from shardmill.ingest.own.code import Code
+from shardmill.ingest.units import SETTLED_NS
 from shardmill.ingest.writing import summary
 from shardmill.params import parse_entry
 from shardmill.params.download import FromCatalog, Limits
@@ -35,9 +36,6 @@ if TYPE_CHECKING:
     from shardmill.api.dataset import Dataset
 
 _PLACE = Place("prepare()")
-
-_SETTLED_NS = 2 * 10**9
-"""On the coarsest file systems, two changes this close can have one time stamp."""
 
 
 def prepare(input: str | os.PathLike[str], **options: Any) -> "Dataset":
@@ -151,7 +149,7 @@ def _fingerprint(path: Path) -> tuple[str, Callable[[], bool]]:
             found = _key([(file[start:], describe_file(Path(file)).checksum) for file in files])
         except OSError as error:
             raise ShardmillError(f"Cannot read {error.filename}: {error.strerror}.") from error
-        if all(now - status.st_ctime_ns > _SETTLED_NS for status in files.values()):
+        if all(now - status.st_ctime_ns > SETTLED_NS for status in files.values()):
             remember(note, f"{stamp} {found}")
         return found
 

@@ -89,7 +89,7 @@ def test_any_damaged_file_of_the_cache_is_made_again(tmp_path, harm):
 
 
 def test_known_stamps_spare_the_reading_and_miss_no_edit(tmp_path, monkeypatch):
-    monkeypatch.setattr(units, "_SETTLED_NS", 0)
+    monkeypatch.setattr(units, "SETTLED_NS", 0)
     build(tmp_path, FILES)
     hashed, content = [], FileUnit.content
     monkeypatch.setattr(FileUnit, "content", lambda u: (hashed.append(u.files), content(u))[1])

@@ -59,7 +59,7 @@ def test_a_local_input_gives_the_bytes_of_the_stage(tmp_path):
 
 
 def test_a_change_of_bytes_builds_again_and_a_touch_does_not(builds, monkeypatch):
-    monkeypatch.setattr("shardmill.tasks.prepare._SETTLED_NS", 0)
+    monkeypatch.setattr("shardmill.tasks.prepare.SETTLED_NS", 0)
 
     def prepared():
         return prepare("in", reader="npz")["train"].column("label").tolist(), len(builds)

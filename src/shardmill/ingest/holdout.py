@@ -53,11 +53,11 @@ class Holdout:
         return (part for split, batch in batches for part in self.divide(split, batch))
 
     def divide(
-        self, split: str, batch: pa.RecordBatch, chosen: Mapping[int, int] | None = None
+        self, split: str, batch: pa.RecordBatch, chosen: np.ndarray | None = None
     ) -> Batches:
         """The rows of one batch, by the split that each goes to.
 
-        `chosen` gives each of `hashes` its place among test, validation and train.
+        `chosen` gives each row its place among test, validation and train.
         """
         shares = {"test": self.test, "validation": self.validation}
         if shares.get(split):
@@ -65,11 +65,9 @@ class Holdout:
         if split != "train":
             yield split, batch
             return
-        if chosen is None:
+        if (places := chosen) is None:
             edges = [self.test, self.test + self.validation]
             places = np.searchsorted(edges, (self.hashes(batch) >> np.uint64(11)) / 2**53, "right")
-        else:
-            places = np.array([chosen[key] for key in self.hashes(batch).tolist()])
         for place, name in enumerate([*shares, "train"]):
             if name == "train" or shares[name]:
                 yield name, batch.take(to_arrow(np.flatnonzero(places == place)))

@@ -1,8 +1,9 @@
 """Hold rows out so that each class has its share in every split, with each key in one split."""
 
-from collections import Counter
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Sequence
 from functools import partial
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,8 @@ from shardmill.ingest.passes import Passes
 from shardmill.ingest.source import LABEL
 from shardmill.ingest.units import Batches, Facts
 
-Census = Counter[tuple[int, Any]]
-"""The train rows by the hash of their key and their class. A row with several counts for each."""
+Census = dict[Any, np.ndarray]
+"""By class, the hash of each train row's key. A row with several classes stands under each."""
 
 
 def hold_out(passes: Passes, holdout: Holdout) -> None:
@@ -29,17 +30,16 @@ def hold_out(passes: Passes, holdout: Holdout) -> None:
     if (traits := passes.source.traits.get(column)) and traits.role == "target":
         raise ShardmillError("`split.stratify` needs classes. Give it the name of such a column.")
     units = list(passes.survey(partial(_census, holdout, column), "Stratifying"))
-    census = Census()
-    for unit in units:
-        census.update(unit)
     shares = [holdout.test, holdout.validation, 1 - holdout.test - holdout.validation]
-    places = _places(census, np.array(shares))
-    own = [{key: places[key] for key, _ in unit} for unit in units]
-    passes.change(partial(_divided, holdout), own)
+    keys = _distinct(units)
+    places = _places(keys, units, np.array(shares))
+    own = (_distinct([unit]) for unit in units)
+    each = [(some.tobytes(), places[keys.searchsorted(some)].tobytes()) for some in own]
+    passes.change(partial(_divided, holdout), each)
 
 
 def _census(holdout: Holdout, column: str, batches: Batches) -> Census:
-    census = Census()
+    found = defaultdict[Any, list[np.ndarray]](list)
     for split, batch in batches:
         if split != "train" or not len(batch):
             continue
@@ -48,27 +48,44 @@ def _census(holdout: Holdout, column: str, batches: Batches) -> Census:
         keys, labels = holdout.hashes(batch), batch[column]
         if is_ragged(labels.type):
             rows = np.asarray(pc.list_parent_indices(labels))
-            census.update((key, None) for key in np.delete(keys, rows).tolist())
+            if len(bare := np.delete(keys, rows)):
+                found[None].append(bare)
             keys, labels = keys[rows], labels.flatten()
-        census.update(zip(keys.tolist(), map(canonical, labels.to_pylist()), strict=True))
-    return census
+        ids = defaultdict[Any, int](count().__next__)
+        codes = np.array([ids[label] for label in labels.to_pylist()], np.int64)
+        runs = np.split(keys[codes.argsort()], np.bincount(codes).cumsum())
+        for label, run in zip(ids, runs, strict=False):
+            found[canonical(label)].append(run)
+    return {label: np.concatenate(runs) for label, runs in found.items()}
 
 
-def _places(census: Census, shares: np.ndarray) -> dict[int, int]:
-    """Each key's place among `shares`.
+def _distinct(units: Sequence[Census]) -> np.ndarray:
+    runs = [run for unit in units for run in unit.values()]
+    keys = np.concatenate([np.zeros(0, np.uint64), *runs])
+    keys.sort()
+    return np.delete(keys, np.flatnonzero(keys[1:] == keys[:-1]))
+
+
+def _places(keys: np.ndarray, units: Sequence[Census], shares: np.ndarray) -> np.ndarray:
+    """The place among `shares` of each of `keys`, which are all that the units have.
 
     Classes take turns, the rarest first. The free keys that have a class line up by their hashes,
     and the line is cut where the splits have what they lack of it. So new rows move only the keys
     near a cut.
     """
-    classes: dict[Any, list[tuple[int, int]]] = {}
-    for (key, label), rows in census.items():
-        classes.setdefault(label, []).append((key, rows))
-    places: dict[int, int] = {}
+    classes = defaultdict[Any, list[np.ndarray]](list)
+    for unit in units:
+        for label, run in unit.items():
+            classes[label].append(run)
+
+    def counted(label: Any) -> tuple[np.ndarray, np.ndarray]:
+        return np.unique(np.concatenate(classes[label]), return_counts=True)
+
+    places = np.full(len(keys), -1, np.int8)
     surplus = np.zeros(len(shares))
-    for label in sorted(classes, key=lambda label: (len(classes[label]), str(label))):
-        keys, counts = zip(*sorted(classes[label]), strict=True)
-        sizes, found = np.array(counts), np.array([places.get(key, -1) for key in keys])
+    for label in sorted(classes, key=lambda label: (len(counted(label)[0]), str(label))):
+        own, sizes = counted(label)
+        found = places[at := keys.searchsorted(own)]
         free = found < 0
         held = np.bincount(found[~free], sizes[~free], len(shares))
         lacking = np.maximum(shares * sizes.sum() - held, 0)
@@ -78,11 +95,14 @@ def _places(census: Census, shares: np.ndarray) -> dict[int, int]:
         middles = sizes[free].cumsum() - sizes[free] / 2
         found[free] = np.maximum.accumulate(cuts).searchsorted(middles, "right")
         surplus += np.bincount(found, sizes, len(shares)) - shares * sizes.sum()
-        places.update(zip(keys, found.tolist(), strict=True))
+        places[at] = found
     return places
 
 
 def _divided(
-    holdout: Holdout, batches: Batches, facts: Facts, places: Mapping[int, int]
+    holdout: Holdout, batches: Batches, facts: Facts, chosen: tuple[bytes, bytes]
 ) -> Batches:
-    return (part for split, batch in batches for part in holdout.divide(split, batch, places))
+    keys, places = np.frombuffer(chosen[0], np.uint64), np.frombuffer(chosen[1], np.int8)
+    for split, batch in batches:
+        own = places[keys.searchsorted(holdout.hashes(batch))] if split == "train" else None
+        yield from holdout.divide(split, batch, own)

@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ import xxhash
 
 from shardmill.base.errors import ShardmillError
 from shardmill.ingest.arrow import row_bytes
-from shardmill.ingest.keys import digest
+from shardmill.ingest.keys import code_digest, digest
 from shardmill.store.columns import SOURCE_FILE
 
 Batches = Iterable[tuple[str, pa.RecordBatch]]
@@ -25,8 +25,11 @@ UNIT_BYTES = 32 << 20
 MOST_FILES = 1024
 """The most files in a unit, however small they are, unless a reader says otherwise."""
 
-_MOST_HELD_BYTES = 256 << 20
-_SETTLED_NS = 2 * 10**9
+MOST_HELD_BYTES = 256 << 20
+"""A larger unit is not kept in memory between its hash and its rows."""
+
+_HASHED_BYTES = 4 << 20
+SETTLED_NS = 2 * 10**9
 """On the coarsest file systems, two changes this close can have one time stamp."""
 
 
@@ -56,14 +59,14 @@ def numbered(batches: Batches, facts: Facts) -> Iterator[tuple[str, pa.RecordBat
         seen[split] += len(batch)
 
 
-def file_bytes(unit: "FileUnit") -> Iterator[bytes]:
-    """The unit's stretch, or each of its files. A very large file comes in parts."""
+def file_bytes(unit: "FileUnit", most: int = 1 << 30) -> Iterator[bytes]:
+    """The unit's stretch, or each of its files. One of over `most` bytes comes in parts."""
     for path in unit.paths:
         descriptor = os.open(path, os.O_RDONLY)  # Half the system calls of `open`.
         try:
             start, stop = unit.span or (0, os.fstat(descriptor).st_size)
-            for offset in range(start, max(stop, start + 1), 1 << 30):
-                yield os.pread(descriptor, min(stop - offset, 1 << 30), offset)
+            for offset in range(start, max(stop, start + 1), most):
+                yield os.pread(descriptor, min(stop - offset, most), offset)
         finally:
             os.close(descriptor)
 
@@ -96,7 +99,7 @@ class FileUnit:
     @cached_property
     def contents(self) -> list[Any]:
         """What `load` gives. It is read once, for both the digest and the rows."""
-        return list(self._loaded())
+        return list(_loaded(self.load, self))
 
     def read(self, facts: Facts) -> Batches:
         before = self._statuses
@@ -109,7 +112,8 @@ class FileUnit:
     def content(self) -> str:
         """A hash of the names and the bytes."""
         hasher = xxhash.xxh3_128(os.fsencode("\0".join(self.files)))
-        for buffer in self.contents if self.size <= _MOST_HELD_BYTES else self._loaded():
+        load = partial(file_bytes, most=_HASHED_BYTES) if self.load is file_bytes else self.load
+        for buffer in self.contents if self.size <= MOST_HELD_BYTES else _loaded(load, self):
             hasher.update(memoryview(buffer).nbytes.to_bytes(8))
             hasher.update(buffer)
         return hasher.hexdigest()
@@ -120,10 +124,10 @@ class FileUnit:
 
     def stamp(self) -> str | None:
         """Stays the same only while the content does. None for files that have just changed."""
-        if time.time_ns() - _SETTLED_NS < max(self._statuses)[0]:
+        if time.time_ns() - SETTLED_NS < max(self._statuses)[0]:
             return None
         place = str(self.root), self.files, self.span, self.load, self.settings
-        return digest(place, self._statuses)
+        return digest(code_digest(), place, self._statuses)
 
     @cached_property
     def _statuses(self) -> list[tuple[int, int, int, int]]:
@@ -134,12 +138,6 @@ class FileUnit:
         try:
             found = map(os.stat, self.paths)
             return [(s.st_ctime_ns, s.st_mtime_ns, s.st_ino, s.st_size) for s in found]
-        except OSError as error:
-            raise _unreadable(error) from error
-
-    def _loaded(self) -> Iterator[Any]:
-        try:
-            yield from self.load(self)
         except OSError as error:
             raise _unreadable(error) from error
 
@@ -235,6 +233,13 @@ def cut_at(batch: pa.RecordBatch, room: int, size: int) -> Iterator[tuple[pa.Rec
         part = batch if stop - start == len(batch) else pa.concat_batches([batch[start:stop]])
         yield part, int(ends[stop - 1]) - used
         start, used, room = stop, int(ends[stop - 1]), size
+
+
+def _loaded(load: Callable[[FileUnit], Iterable[Any]], unit: FileUnit) -> Iterator[Any]:
+    try:
+        yield from load(unit)
+    except OSError as error:
+        raise _unreadable(error) from error
 
 
 def _unreadable(error: OSError) -> ShardmillError:

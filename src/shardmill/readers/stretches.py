@@ -16,7 +16,7 @@ from shardmill.base.errors import ShardmillError
 from shardmill.ingest.executor import thread_map
 from shardmill.ingest.keys import digest
 from shardmill.ingest.source import reading
-from shardmill.ingest.units import Batches, Facts, FileUnit, groups
+from shardmill.ingest.units import MOST_HELD_BYTES, Batches, Facts, FileUnit, groups
 from shardmill.readers.text_files import COMPRESSED_SUFFIXES, UTF8, open_text
 
 Bytes = bytes | mmap.mmap
@@ -28,7 +28,6 @@ begins. None if that is not within `data`."""
 MOST_RECORD_BYTES = 64 << 20
 
 _GROUPS_IN_UNIT = 32
-_MOST_LOADED_BYTES = 256 << 20
 _CACHED_BYTES = 256 << 10
 _LINE_END = re.compile(rb"\r{0,2}\n|\r")
 
@@ -88,7 +87,7 @@ class PartsUnit(FileUnit):
         """The bytes of the stretch or of each file, unless they are too many to hold."""
         if self.stretch:
             return [b"".join(self.contents) if self.stretch.loaded else None]
-        return self.contents if self.size <= _MOST_LOADED_BYTES else [None] * len(self.files)
+        return self.contents if self.size <= MOST_HELD_BYTES else [None] * len(self.files)
 
     def parts(self) -> Iterator[Part]:
         for file, data in zip(self.files, self.loaded(), strict=True):
