@@ -64,6 +64,15 @@ def test_large_batches_come_through_whole(train):
     torch.testing.assert_close(list(apart), list(alone), rtol=0, atol=0)
 
 
+def test_part_of_a_batch_that_is_kept_stays_as_it_is_while_others_are_dropped(train):
+    transform = v2.Compose([v2.Resize(400), lambda image: image.flip(0)])
+    alone, apart = (
+        [b["image"][1:] for at, b in enumerate(source) if at % 3 == 0]
+        for source in (train.loader(3, transform=transform, num_workers=n) for n in (0, 1))
+    )
+    torch.testing.assert_close(apart, alone, rtol=0, atol=0)
+
+
 def test_the_steps_run_in_that_many_other_processes(train):
     seen = {int(batch["image"][0]) for batch in loader(train, 2, lambda image: os.getpid())}
     assert len(seen) == 2 and os.getpid() not in seen

@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from itertools import accumulate
 from typing import Any, NamedTuple
-from weakref import WeakSet
+from weakref import WeakSet, finalize
 
 import cloudpickle
 import numpy as np
@@ -45,11 +45,11 @@ class Workers:
         team = self._team()
         sent: deque[_Parcel] = deque()
 
-        def parcels() -> Iterator[_Parcel]:
+        def parcels() -> Iterator[_Order]:
             try:
                 for job in jobs:
                     sent.append(_packed(job, team.done.pop().memory if team.done else None))
-                    yield sent[-1]
+                    yield sent[-1], team.freed.pop() if team.freed else None
             except Exception as error:  # It waits for the results that come before it.
                 failures.append(error)
 
@@ -60,8 +60,9 @@ class Workers:
                 if isinstance(result, ShardmillError):
                     raise result
                 team.done.append(sent.popleft())
+                value = _unpacked(result, team.freed)
                 sound = True  # For a consumer that stops here.
-                yield _unpacked(result)
+                yield value
                 sound = False
             sound = not failures
         except RuntimeError as error:
@@ -91,9 +92,9 @@ class Workers:
 class _Jobs:
     """The sampler of a `DataLoader`, which is given other jobs for each pass."""
 
-    parcels: Iterator["_Parcel"]
+    parcels: Iterator["_Order"]
 
-    def __iter__(self) -> Iterator["_Parcel"]:
+    def __iter__(self) -> Iterator["_Order"]:
         return self.parcels
 
 
@@ -104,6 +105,8 @@ class _Team:
         self.digest, self.jobs = digest, _Jobs()
         self.done: deque[_Parcel] = deque(maxlen=2)
         """The memory of a job that is done serves another: new pages cost more than a copy."""
+        self.freed: deque[torch.Tensor] = deque(maxlen=2)
+        """So does that of a result, once nothing refers to it."""
         self.loader: Any = DataLoader(
             _Worker(function),
             batch_size=None,
@@ -135,7 +138,13 @@ def _disown() -> None:
             team.loader._iterator._shutdown = True
 
 
-os.register_at_fork(after_in_child=_disown)
+def _forget_results() -> None:
+    """The memory of those that a forked child can see must stay as it is."""
+    for team in _teams:
+        team.freed = deque(maxlen=2)
+
+
+os.register_at_fork(after_in_child=_disown, after_in_parent=_forget_results)
 
 
 def _digest(function: Callable[[Any], Any]) -> bytes | None:
@@ -162,13 +171,18 @@ class _Parcel(NamedTuple):
     """Where the bytes of each tensor and array start in the memory, and their number."""
 
 
+_Order = tuple[_Parcel, torch.Tensor | None]
+"""A job, and memory for its result."""
+
+
 class _Worker(Dataset[Any]):
     def __init__(self, function: Callable[[Any], Any]) -> None:
         self._function = function
 
-    def __getitem__(self, job: Any) -> _Parcel | ShardmillError:
+    def __getitem__(self, order: Any) -> _Parcel | ShardmillError:
+        job, spare = order
         try:
-            return _packed(self._function(_unpacked(job)))
+            return _packed(self._function(_unpacked(job)), spare)
         except ShardmillError as error:
             plain = ShardmillError(str(error))  # Its cause may not survive pickling.
             plain.add_note(f"In the worker process:\n{traceback.format_exc()}")
@@ -217,6 +231,8 @@ def _shared(size: int, spare: object) -> torch.Tensor:
     return torch.empty(0, dtype=torch.uint8).set_(torch.UntypedStorage._new_shared(size))
 
 
-def _unpacked(parcel: _Parcel) -> Any:
+def _unpacked(parcel: _Parcel, freed: deque[torch.Tensor] | None = None) -> Any:
     memory = np.asarray(parcel.memory)
+    if freed is not None and isinstance(parcel.memory, torch.Tensor):
+        finalize(memory, freed.append, parcel.memory).atexit = False  # Each view keeps `memory`.
     return pickle.loads(parcel.pickled, buffers=[memory[at : at + n] for at, n in parcel.spans])
