@@ -113,7 +113,8 @@ def with_input_key(batch: pa.RecordBatch, inputs: Sequence[str]) -> pa.RecordBat
     """Add `INPUT_KEY`, a hash of the columns `inputs`, unless the reader has.
 
     It ignores what a tokenizer or the stored type may wipe out, so inputs that end up equal have
-    one key: the case and Unicode form of text, spaces around it, and digits beyond float32's.
+    one key: the case and Unicode form of text, spaces around it, whether a number is written
+    as a whole one, and digits beyond float32's.
     """
     if INPUT_KEY in batch.schema.names or not inputs:
         return batch
@@ -162,9 +163,7 @@ def _row_bytes(array: pa.Array, rounded: bool = False) -> Ragged:
     values = from_arrow(array)
     rows = values if isinstance(values, Ragged) else Ragged(values, np.arange(len(values) + 1))
     items = np.ascontiguousarray(rows.values)
-    if rounded and items.dtype.kind == "f":
+    if rounded and items.dtype.kind in "iuf" and items.dtype != np.uint8:
         with np.errstate(over="ignore"):
             items = items.astype(np.float32) + np.float32(0)  # -0 is 0.
-    elif rounded and items.dtype.kind in "iu" and items.dtype != np.uint8:
-        items = items.astype(np.int64)
     return Ragged(items.reshape(-1).view(np.uint8), rows.offsets * items[:1].nbytes)

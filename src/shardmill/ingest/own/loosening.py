@@ -1,4 +1,5 @@
-"""Give one form to a column that is tight in some shards: ragged for arrays, files for images."""
+"""Give one form to a column whose shards differ: ragged for arrays, files for images, and floats
+where some shards have only missing values, which pass for text."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -6,10 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
+from shardmill.base.errors import ShardmillError
 from shardmill.ingest.arrow import describe, to_arrow
 from shardmill.ingest.drafts import Draft, Storage, read_draft, stored_draft
 from shardmill.ingest.own import images
 from shardmill.store.columns import Column, Ragged, Traits, Values
+
+_TIGHTER = {"ragged": "fixed", "fixed": "string"}
 
 
 def loose_columns(drafts: Iterable[Draft]) -> dict[str, Column]:
@@ -26,6 +30,9 @@ def loose_columns(drafts: Iterable[Draft]) -> dict[str, Column]:
         if first.role in ("image", "mask"):
             encoded = first.encoded or ("rgb" if first.role == "image" else "ids")
             loose[name] = replace(first, kind="ragged", dtype="uint8", shape=(), encoded=encoded)
+        elif {(c.kind, c.shape) for c in columns} == {("string", ()), ("fixed", ())}:
+            if floats := [c for c in columns if np.dtype(c.dtype).kind == "f"]:
+                loose[name] = floats[0]
         elif len(items := set(map(_item, columns))) == 1 and (item := items.pop()) is not None:
             loose[name] = replace(first, kind="ragged", shape=item)
     return loose
@@ -48,8 +55,8 @@ class Loosening:
 
     @property
     def tight(self) -> list[str]:
-        columns = self.draft.columns
-        return [name for name in self.loose if name in columns and columns[name].kind == "fixed"]
+        tighter = {name: _TIGHTER[column.kind] for name, column in self.loose.items()}
+        return [name for name, own in self.draft.columns.items() if own.kind == tighter.get(name)]
 
     @property
     def needed(self) -> bool:
@@ -66,8 +73,15 @@ class Loosening:
             if name not in self.tight:
                 values[name], columns[name] = rows, column
                 continue
-            assert isinstance(rows, np.ndarray)
-            if self.loose[name].encoded:
+            if isinstance(rows, Ragged):
+                if len(rows.values):
+                    raise ShardmillError(
+                        f"Column {name!r} has text in some rows and numbers in others. Give all "
+                        "rows one type."
+                    )
+                columns[name] = self.loose[name]
+                values[name] = np.full(len(rows), np.nan, columns[name].dtype)
+            elif self.loose[name].encoded:
                 values |= (files := _as_files(name, column.role, rows))
                 columns |= {n: describe(n, to_arrow(v).type, Traits()) for n, v in files.items()}
                 columns[name] = self.loose[name]
