@@ -60,7 +60,7 @@ def test_idx_files_as_people_keep_them(tmp_path):
         ({"images": idx(IMAGES)[:-1]}, "images-idx3-ubyte is cut off in rows 6 to 6 of 7"),
         ({"images": b""}, "cut off in its header"),
         ({"images": idx(IMAGES) + b"\0"}, "goes on after the 7 rows"),
-        ({"images": gzip.compress(idx(IMAGES))}, "needs its suffix"),
+        ({"images": gzip.compress(idx(IMAGES), mtime=0)}, "needs its suffix"),
         ({"images": idx(LABELS)}, "does not start as an IDX file of images"),
         ({"images": b"\0\0\x08\x03" + b"\xff" * 12}, "declares rows of"),
         ({"images": idx(IMAGES[:, :0])}, "declares rows of 0 bytes"),

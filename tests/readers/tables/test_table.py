@@ -146,7 +146,7 @@ def test_splits_from_names_or_patterns(build):
         ("a.csv", "text,label\na,1\nb, c,0\nd,1", "a.csv, line 3 has 3 fields"),
         ("a.csv", "text,label\na,1\nb,\n", "a.csv, line 3 has no label"),
         ("a.csv", "text,label\ncafé,1".encode("latin-1"), "line 2 is not UTF-8 text"),
-        ("a.csv.gz", gzip.compress(b"text,label\na,1\n" * 99)[:-9], "Cannot read"),
+        ("a.csv.gz", gzip.compress(b"text,label\na,1\n" * 99, mtime=0)[:-9], "Cannot read"),
         ("a.jsonl", '{"text": "a", "label": 1}\n{"text": "b",\n{}', "a.jsonl, line 3 is not"),
         ("a.jsonl", '{"text": "a", "label": 1}\nnull\n', "a.jsonl, line 2 holds null"),
         ("a.jsonl", '{"text": "\\ud800", "label": 1}', "a.jsonl, line 1 has half"),
