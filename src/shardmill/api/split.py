@@ -14,6 +14,7 @@ from shardmill.base.checks import whole
 from shardmill.base.errors import OutOfRange, ShardmillError
 from shardmill.base.keys import key
 from shardmill.loading import selection
+from shardmill.loading.assembly.attention import NoCache
 from shardmill.loading.assembly.chunks import assemble
 from shardmill.loading.assembly.fields import NO_CACHE
 from shardmill.loading.assembly.recipe import Recipe
@@ -65,8 +66,8 @@ class Split(View):
         places = checked_places(wanted, len(self))
         edges = np.arange(len(places) + 1)
         chunk = assemble(self._recipe, places, edges, None, self.table.pages())
-        if NO_CACHE not in self.columns:  # It is for a whole batch, and collating would spoil it.
-            chunk.pop(NO_CACHE, None)
+        if NO_CACHE in chunk and NO_CACHE not in self.columns:
+            chunk[NO_CACHE] = [[NoCache()]] * len(places)
         return single_rows(chunk)
 
     def __add__(self, other: "Split") -> "Split":  # type: ignore[override]

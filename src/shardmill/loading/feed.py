@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from functools import partial
 from itertools import islice
 from threading import Lock
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -20,7 +20,7 @@ from shardmill.loading.assembly.recipe import Recipe
 from shardmill.loading.order import Epoch
 from shardmill.loading.ranks import Ranks
 from shardmill.loading.settings import Settings
-from shardmill.loading.transfer import Batches, Target, Transfer
+from shardmill.loading.transfer import CPU, Batches, Target, Transfer
 from shardmill.loading.view import View
 from shardmill.store.pages import Pages
 
@@ -35,7 +35,7 @@ MOST_THREADS = 8
 class _Made(NamedTuple):
     """A chunk, and its batches."""
 
-    transfer: Transfer
+    transfer: Transfer | None
     batches: Callable[[], Batches]
 
 
@@ -65,6 +65,8 @@ class Feed:
         table.check_unchanged()
         maps = table.pages()
         batch_bytes = self.recipe.row_bytes() * epoch.batch_rows
+        if self._fills_late(target):
+            batch_bytes = max(int(batch_bytes / table.swelling), 1)
         size = min(max(1, CHUNK_BYTES // batch_bytes), CHUNK_BATCHES)
         count, blocks = epoch.steps.count, None
         if epoch.window:
@@ -122,6 +124,10 @@ class Feed:
     ) -> _Made:
         positions, edges, ends = epoch.steps.batches(start, stop)
         pages = blocks.pages(int(positions[0]), wait) if blocks else maps
+        if self._fills_late(target):
+            rows = self._view.rows_at(epoch.places(positions))
+            batches = map(_packed_values, self._view.table.batches(rows, edges.tolist(), pages))
+            return _Made(None, lambda: zip(ends, batches, strict=True))
         keys = row_keys(seed, positions) if self.recipe.plans or self._finishing else None
         chunk = assemble(self.recipe, epoch.places(positions), edges, keys, pages)
         if self._finishing and keys is not None:
@@ -129,12 +135,21 @@ class Feed:
         transfer = Transfer(chunk, target)
         return _Made(transfer, lambda: zip(ends, transfer, strict=True))
 
+    def _fills_late(self, target: Target) -> bool:
+        """Whether threads only read, and the consumer makes each batch as it takes it."""
+        return self.recipe.as_batched and target.device == CPU and target.gpu is None
+
+
+def _packed_values(batch: np.ndarray) -> tuple[Any, ...]:
+    tensor = torch.from_numpy
+    return tensor(batch[0]), tensor(batch[1]), tensor(batch[2]), False
+
 
 def _send_early(following: Future[_Made]) -> None:
     """Let the next chunk cross while the model works. The later ones wait on the host."""
     if following.done() and not following.exception():
         transfer = following.result().transfer
-        if transfer.device_bytes <= AHEAD_BYTES:
+        if transfer and transfer.device_bytes <= AHEAD_BYTES:
             transfer.send()
 
 

@@ -1,6 +1,6 @@
 """What every kind of rows offers to those who read them."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol
@@ -60,6 +60,8 @@ class Table(Protocol):
     """How many rows on each side of a row may share data with it."""
     direct: bool = False
     """Whether `item_reader` is quicker than `gather` for a few rows."""
+    swelling: float = 0
+    """If the table has `batches`: how many bytes of them come from each byte that it holds."""
     adjoining: bool = False
     """Whether each row's span starts where that of the row before stops, from 0."""
     span_limit: int = 1 << 46
@@ -91,6 +93,10 @@ class Table(Protocol):
     def gather_with(self, name: str, rows: np.ndarray, pages: Pages) -> dict[str, Values]:
         """`gather` of a column, and of any others that are made in the same pass."""
         return {name: self.gather(name, rows, pages)}
+
+    def batches(self, rows: np.ndarray, bounds: list[int], pages: Pages) -> Iterator[np.ndarray]:
+        """`[column, row, …]` between each two bounds: read at once, and made when it is taken."""
+        raise NotImplementedError
 
     def locate(self, name: str, rows: np.ndarray, pages: Pages) -> np.ndarray:
         """The address of each row of a fixed column, good for as long as `pages` lives."""

@@ -7,6 +7,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch.utils.data import DataLoader
 
 import shardmill
 from shardmill.loading.derived import layouts
@@ -175,7 +176,7 @@ def test_what_cannot_be_packed_says_why(documents):
 @pytest.mark.parametrize("family", ["gpt2", "llama"])
 @pytest.mark.parametrize("attention", ["sdpa", "eager"])
 def test_the_loss_on_packed_chats_is_that_on_the_chats_alone(documents, texts, family, attention):
-    from transformers import AutoConfig, AutoModelForCausalLM
+    from transformers import AutoConfig, AutoModelForCausalLM, default_data_collator
 
     chats = [[2 + token % 90 for token in text] for text in texts[:30] if len(text) > 3]
     labels = [[-100] * (len(chat) // 2) + chat[len(chat) // 2 :] for chat in chats]
@@ -189,5 +190,24 @@ def test_the_loss_on_packed_chats_is_that_on_the_chats_alone(documents, texts, f
     (alone,), (packed,) = split.loader(99), split.packed(96, cut=False).loader(99)
     expected = pytest.approx(model(**alone).loss.item(), rel=1e-5)
     assert model(**packed).loss.item() == expected
+    blocks = split.packed(96, cut=False)
+    for collate, workers in (None, 0), (None, 1), (default_data_collator, 0):
+        (stock,) = DataLoader(blocks, 99, collate_fn=collate, num_workers=workers)
+        moved = {key: value.to("cpu", copy=True) for key, value in stock.items()}
+        assert model(**moved).loss.item() == expected
     del packed["use_cache"]
     assert model(**packed).loss.item() != expected
+
+
+@pytest.mark.parametrize("rows", [1, 2])
+def test_a_collator_that_adds_a_mask_cannot_join_documents_silently(documents, texts, rows):
+    from tokenizers import Tokenizer, models
+    from transformers import DataCollatorWithPadding, PreTrainedTokenizerFast
+
+    words = Tokenizer(models.WordLevel({"pad": 0}, "pad"))
+    collate = DataCollatorWithPadding(
+        PreTrainedTokenizerFast(tokenizer_object=words, pad_token="pad")
+    )
+    batch = next(iter(DataLoader(documents(texts).packed(64), rows, collate_fn=collate)))
+    with pytest.raises(RuntimeError, match="Tensor with no values"):
+        bool(batch["use_cache"])

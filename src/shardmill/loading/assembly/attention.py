@@ -4,10 +4,21 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import torch
 
 from shardmill.loading.assembly.padding import Packed
 
 ATTENTION_KINDS = ("cache", "borders", "longest")
+
+
+class NoCache(torch.Tensor):
+    """`use_cache` of a single row: an empty tensor that is false, also once it is stacked.
+
+    Collators would turn `False` into a tensor of several values, which has no truth value.
+    """
+
+    def __bool__(self) -> bool:
+        return False
 
 
 def attention_values(kind: str, positions: np.ndarray, edges: np.ndarray) -> Packed | list[Any]:

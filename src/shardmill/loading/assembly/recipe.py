@@ -10,7 +10,7 @@ import torch
 
 from shardmill.base.errors import ShardmillError
 from shardmill.images.transforms.views import Views
-from shardmill.loading.assembly.fields import batch_fields, renamed
+from shardmill.loading.assembly.fields import NO_CACHE, batch_fields, renamed
 from shardmill.loading.assembly.fillers import find_fillers
 from shardmill.loading.assembly.padding import Layout
 from shardmill.loading.normalizing import Normalizer
@@ -136,6 +136,17 @@ class Recipe:
                 and not self.view.is_edited(name)
                 for name, column in self.columns.items()
             )
+        )
+
+    @property
+    def as_batched(self) -> bool:
+        """Whether a batch is one of the table's own `batches`, and `use_cache`."""
+        table = self.table
+        return (
+            table.swelling > 0
+            and list(self.fields) == [*table.columns, NO_CACHE]
+            and not (self.settings.time_major or self.normalizers)
+            and not any(map(self.view.is_edited, table.columns))
         )
 
     def fixed_steps(self, name: str) -> int | None:

@@ -1,7 +1,8 @@
 """A table whose rows are blocks of one length, filled with documents at load time."""
 
-from collections.abc import Iterable
-from functools import cached_property
+from collections.abc import Iterable, Iterator
+from functools import cached_property, partial
+from itertools import pairwise, starmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,6 @@ from shardmill.loading.assembly.fillers import NO_LABEL
 from shardmill.loading.derived.ending import IDS, end_of_text, lacking_end
 from shardmill.loading.derived.layouts import Documents, EndToEnd, Fitted, Layout
 from shardmill.loading.view import View
-from shardmill.store.buffers import allocate
 from shardmill.store.columns import Column, Values
 from shardmill.store.pages import Pages
 from shardmill.store.table import PACKED, POSITION_IDS, READ_BYTES, Table
@@ -45,6 +45,8 @@ class PackedTable(Table):
         self._end, self._pad = end or 0, view.columns[IDS].pad
         self._layout: Layout = (EndToEnd if cut and len(view) else Fitted)(self._documents, length)
         self.rows = self._layout.blocks
+        held = sum(np.dtype(view.columns[name].dtype).itemsize for name in self._stored)
+        self.swelling = 3 * 8 / held
         self.making = f"/packed/{view.fingerprint}/{self._stored}/{length}/{cut}/{end}"
         column = Column(
             kind="fixed", dtype="int64", shape=(length,), role="ids", served=True, group=PACKED
@@ -64,12 +66,17 @@ class PackedTable(Table):
         return self.gather_with(name, rows, pages)[name]
 
     def gather_with(self, name: str, rows: np.ndarray, pages: Pages) -> dict[str, Values]:
+        (blocks,) = self.batches(rows, [0, len(rows)], pages)
+        return dict(zip(self.columns, blocks, strict=True))
+
+    def batches(self, rows: np.ndarray, bounds: list[int], pages: Pages) -> Iterator[np.ndarray]:
+        """A batch is filled into memory that the CPU's cache still has from an earlier one."""
         spans, ended, edges = self._pieces(rows, pages)
         read = {name: self._base.gather_spans(name, *span, pages) for name, span in spans.items()}
         ids, labels = read[IDS], read.get(LABELS, read[IDS])
-        out = [allocate((len(rows), self._length), np.int64) for _ in self.columns]
-        _fill(ids.values, labels.values, ids.offsets, ended, edges, self._end, self._pad, *out)
-        return dict(zip(self.columns, out, strict=True))
+        pieces = ids.values, labels.values, ids.offsets, ended, edges
+        fill = partial(_fill, *pieces, self._end, self._pad, self._length)
+        return starmap(fill, pairwise(bounds))
 
     def load(self, names: Iterable[str], rows: np.ndarray, pages: Pages) -> None:
         for first in range(0, len(rows), 4096):
@@ -167,27 +174,28 @@ def _fill(
     edges: np.ndarray,
     end: int,
     pad: int,
-    all_ids: np.ndarray,
-    all_labels: np.ndarray,
-    all_positions: np.ndarray,
-) -> None:
+    length: int,
+    start: int,
+    stop: int,
+) -> np.ndarray:
     """Indices are unsigned, so that the loops need no check for negative ones and vectorise."""
-    for block in range(len(edges) - 1):
-        own_ids, own_labels, positions = all_ids[block], all_labels[block], all_positions[block]
+    out = np.empty((3, stop - start, length), np.int64)
+    for block in range(start, stop):
+        row = block - start
+        own_ids, own_labels, positions = out[0, row], out[1, row], out[2, row]
         at = 0
         for piece in range(edges[block], edges[block + 1]):
             count = offsets[piece + 1] - offsets[piece]
             to, origin = np.uint64(at), np.uint64(offsets[piece])
             for i in range(np.uint64(count)):
-                own_ids[to + i] = ids[origin + i]
-            for i in range(np.uint64(count)):
-                own_labels[to + i] = labels[origin + i]
+                own_ids[to + i], own_labels[to + i] = ids[origin + i], labels[origin + i]
+                positions[to + i] = i
             if ended[piece]:
                 own_ids[at + count] = own_labels[at + count] = end
+                positions[at + count] = count
                 count += 1
-            for i in range(np.uint64(count)):
-                positions[to + i] = i
             own_labels[at] = NO_LABEL  # It would be predicted from the document before.
             at += count
         for i in range(at, len(own_ids)):
             own_ids[i], own_labels[i], positions[i] = pad, NO_LABEL, i - at
+    return out
