@@ -54,6 +54,8 @@ class Draft:
     moments: dict[str, np.ndarray]
     ids: dict[Any, int]
     """The id that each of its class labels was stored as."""
+    last_ids: np.ndarray | None
+    """What its rows end with, if they have token ids."""
 
 
 @dataclass(frozen=True)
@@ -203,7 +205,10 @@ def stored_draft(
         if split == "train" and columns[name].role in statistics.MEASURED_ROLES
     }
     shard, files = write_shard(folder, stem, values, storage.format, storage.compression != "none")
-    return Draft(split, shard, files, columns, moments, ids)
+    tokens, lasts = values.get("input_ids"), None
+    if isinstance(tokens, Ragged) and tokens.values.ndim == 1 and tokens.values.dtype.kind in "iu":
+        lasts = statistics.last_ids(tokens)
+    return Draft(split, shard, files, columns, moments, ids, lasts)
 
 
 def _measure(name: str, column: Column, values: dict[str, Values]) -> np.ndarray:

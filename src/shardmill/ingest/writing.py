@@ -108,7 +108,7 @@ def write_shards(passes: Passes, storage: Storage, what: str = "Writing") -> Wri
             name: statistics.summarise(columns[name], [draft.moments[name] for draft in train])
             for name in (train[0].moments if train else ())
         },
-        attributes=source.attributes,
+        attributes=source.attributes | _endings(splits, source.attributes.get("eos_id")),
         counts={what: int(count) for what, count in sorted(counts.items()) if count},
         splits=shards,
         files=files,
@@ -141,6 +141,12 @@ def _storable(batches: Batches, facts: Facts) -> Batches:
 
 Splits = dict[str, list[tuple[str, Draft]]]
 """Each split's shards, with their entries in the unit cache."""
+
+
+def _endings(splits: Splits, end: int | None) -> dict[str, list[list[int]]]:
+    """What tells packing which rows need the end-of-text token, with no look at them."""
+    found = [d.last_ids for own in splits.values() for _, d in own if d.last_ids is not None]
+    return {statistics.LAST_IDS: statistics.id_ranges(found, end)} if found else {}
 
 
 def _own_columns(draft: Draft, labels: Labels) -> dict[str, Column]:

@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from functools import partial
 from itertools import islice
 from threading import Lock
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -16,6 +16,7 @@ from shardmill.base import threads
 from shardmill.base.errors import ShardmillError
 from shardmill.base.keys import row_keys
 from shardmill.loading.assembly.chunks import KEYS, assemble, slot
+from shardmill.loading.assembly.late import fill_late
 from shardmill.loading.assembly.recipe import Recipe
 from shardmill.loading.order import Epoch
 from shardmill.loading.ranks import Ranks
@@ -125,8 +126,7 @@ class Feed:
         positions, edges, ends = epoch.steps.batches(start, stop)
         pages = blocks.pages(int(positions[0]), wait) if blocks else maps
         if self._fills_late(target):
-            rows = self._view.rows_at(epoch.places(positions))
-            batches = map(_packed_values, self._view.table.batches(rows, edges.tolist(), pages))
+            batches = fill_late(self._view, epoch.places(positions), edges, pages)
             return _Made(None, lambda: zip(ends, batches, strict=True))
         keys = row_keys(seed, positions) if self.recipe.plans or self._finishing else None
         chunk = assemble(self.recipe, epoch.places(positions), edges, keys, pages)
@@ -137,12 +137,7 @@ class Feed:
 
     def _fills_late(self, target: Target) -> bool:
         """Whether threads only read, and the consumer makes each batch as it takes it."""
-        return self.recipe.as_batched and target.device == CPU and target.gpu is None
-
-
-def _packed_values(batch: np.ndarray) -> tuple[Any, ...]:
-    tensor = torch.from_numpy
-    return tensor(batch[0]), tensor(batch[1]), tensor(batch[2]), False
+        return self.recipe.as_filled and target.device == CPU and target.gpu is None
 
 
 def _send_early(following: Future[_Made]) -> None:

@@ -1,14 +1,17 @@
-"""Per-channel statistics, measured shard by shard and merged in order."""
+"""Per-channel statistics and the last ids of rows, measured shard by shard and merged in order."""
 
 from collections.abc import Sequence
 from math import prod
 
 import numpy as np
 
-from shardmill.store.columns import Column
+from shardmill.store.columns import Column, Ragged
 from shardmill.store.manifest import Stats
 
 MEASURED_ROLES = ("image", "features", "target")
+
+LAST_IDS = "last_ids"
+"""The attribute with ranges that hold every last id of `input_ids`. An empty row's is -1."""
 
 _SLAB_VALUES = 1 << 17
 
@@ -42,6 +45,20 @@ def summarise(column: Column, parts: Sequence[np.ndarray]) -> Stats:
     figures = [mean, np.sqrt(squares / np.maximum(count, 1)), least, greatest]
     mean, std, least, greatest = np.where(count > 0, np.array(figures) / scale, 0).tolist()
     return Stats(mean, std, least, greatest, count.astype(np.int64).tolist())
+
+
+def last_ids(rows: Ragged) -> np.ndarray:
+    """The distinct ids that rows end with."""
+    lasts, filled = np.full(len(rows), -1), rows.lengths > 0
+    lasts[filled] = rows.values[rows.offsets[1:][filled] - 1]
+    return np.unique(lasts)
+
+
+def id_ranges(parts: Sequence[np.ndarray], end: int | None) -> list[list[int]]:
+    """The least and greatest of some `last_ids` below and above `end`. That and -1 stand alone."""
+    ids = np.unique(np.concatenate(parts))
+    runs = np.split(ids, ids.searchsorted([0] if end is None else [0, end, end + 1]))
+    return [[int(run[0]), int(run[-1])] for run in runs if len(run)]
 
 
 def _moments(cube: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
 """What every kind of rows offers to those who read them."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol
@@ -17,6 +17,10 @@ PACKED = "packed"
 """The group of the fixed columns whose rows hold several documents."""
 POSITION_IDS = "position_ids"
 """The one of them that counts from 0 in each document."""
+PACKED_COLUMNS = "input_ids", "labels", POSITION_IDS
+
+Fill = Callable[[int, np.ndarray, np.ndarray, np.ndarray], None]
+"""Takes a seat, and an array for each of `PACKED_COLUMNS` whose rows are the seats from that on."""
 
 READ_BYTES = 1 << 20
 """About the size of a stored block."""
@@ -61,7 +65,7 @@ class Table(Protocol):
     direct: bool = False
     """Whether `item_reader` is quicker than `gather` for a few rows."""
     swelling: float = 0
-    """If the table has `batches`: how many bytes of them come from each byte that it holds."""
+    """If the table has a `filler`: how many bytes that writes for each that it holds."""
     adjoining: bool = False
     """Whether each row's span starts where that of the row before stops, from 0."""
     span_limit: int = 1 << 46
@@ -79,7 +83,7 @@ class Table(Protocol):
 
     def over(self, parts: Parts) -> "Table":
         """Rows that are made in the same way of other stored splits."""
-        raise NotImplementedError
+        raise _lacking(self)
 
     def pages(self, private: bool = False) -> Pages:
         """Memory to read through: the shared maps, or else copies that go with the result."""
@@ -94,27 +98,27 @@ class Table(Protocol):
         """`gather` of a column, and of any others that are made in the same pass."""
         return {name: self.gather(name, rows, pages)}
 
-    def batches(self, rows: np.ndarray, bounds: list[int], pages: Pages) -> Iterator[np.ndarray]:
-        """`[column, row, …]` between each two bounds: read at once, and made when it is taken."""
-        raise NotImplementedError
+    def filler(self, rows: np.ndarray, seats: np.ndarray, pages: Pages) -> Fill:
+        """Read packed rows at once, to be written later. `seats` rise: one for each row."""
+        raise _lacking(self)
 
     def locate(self, name: str, rows: np.ndarray, pages: Pages) -> np.ndarray:
         """The address of each row of a fixed column, good for as long as `pages` lives."""
-        raise NotImplementedError
+        raise _lacking(self)
 
     def spans(self, name: str, rows: np.ndarray, pages: Pages) -> tuple[np.ndarray, np.ndarray]:
         """Where each row of a ragged column starts and stops among the column's values."""
-        raise NotImplementedError
+        raise _lacking(self)
 
     def gather_spans(
         self, name: str, starts: np.ndarray, stops: np.ndarray, pages: Pages
     ) -> Ragged:
         """Copy spans that lie within a ragged column's values."""
-        raise NotImplementedError
+        raise _lacking(self)
 
     def load_spans(self, name: str, starts: np.ndarray, stops: np.ndarray, pages: Pages) -> None:
         """Bring the blocks that hold such spans into `pages`."""
-        raise NotImplementedError
+        raise _lacking(self)
 
     def load(self, names: Iterable[str], rows: np.ndarray, pages: Pages) -> None:
         """Bring the blocks that hold these rows into `pages`."""
@@ -193,6 +197,10 @@ class Table(Protocol):
         if len(rows) and not 0 <= rows.min() <= rows.max() < self.rows:
             raise OutOfRange(f"Row numbers must lie between 0 and {self.rows - 1}.")
         return rows
+
+
+def _lacking(table: Table) -> TypeError:
+    return TypeError(f"A {type(table).__name__} does not offer this.")
 
 
 def no_labels(name: str) -> UnknownName:

@@ -1,6 +1,7 @@
 """Packed blocks, against lists that are joined and cut by hand."""
 
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -64,10 +65,40 @@ def test_a_shuffled_or_streamed_epoch_has_each_block_once(documents, texts, cut,
         assert sorted(shuffled.tolist()) == sorted(stored.tolist()) != shuffled.tolist()
 
 
-@pytest.mark.parametrize("ended", [lambda row: True, lambda row: row % 3 == 0])
+@pytest.mark.parametrize(
+    "ended",
+    [lambda row: True, lambda row: row % 3 == 0, lambda row: row == 70, lambda row: row != 70],
+)
 def test_the_end_comes_once_where_rows_have_it_already(documents, texts, ended):
     split = documents([text + [1] * ended(row) for row, text in enumerate(texts)])
     assert np.array_equal(served(split.packed(50)), by_hand([[*text, 1] for text in texts], 50))
+
+
+def test_documents_that_the_first_release_stored_pack():
+    """It tokenized "a b c", "b </s>" and "c a", with the ids <pad> 0, </s> 1, a 2, b 3 and c 4."""
+    split = shardmill.open_dataset(Path(__file__).parents[1] / "version_1/documents")["train"]
+    assert np.array_equal(served(split.packed(5)), by_hand([[2, 3, 4, 1], [3, 1], [4, 2, 1]], 5))
+    assert sorted(pieces(split.packed(5, cut=False))) == [[2, 3, 4, 1], [3, 1], [4, 2, 1]]
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"shuffle": True, "seed": 0}, {"rank": 1, "world_size": 3}]
+)
+@pytest.mark.parametrize("mixed", [False, True])
+def test_batches_filled_late_are_those_of_chunks_and_resume(
+    documents, texts, monkeypatch, mixed, options
+):
+    monkeypatch.setattr("shardmill.loading.feed.CHUNK_BYTES", 2000)
+    blocks = documents(texts).packed(32)[5:]
+    if mixed:
+        other = shardmill.mix([documents(texts, texts).packed(32), blocks[::-1]])
+        blocks = shardmill.mix([blocks, other, blocks[:9]], [3, 2, 1])
+    expected = served(blocks, columns=[*KEYS, "index"], **options)
+    assert np.array_equal(served(blocks, **options), expected)
+    first, second = blocks.loader(7, **options), blocks.loader(7, **options)
+    batches = [batch for _, batch in zip(range(6), first, strict=False)]
+    second.load_state_dict(first.state_dict())
+    assert np.array_equal(torch.cat([b["labels"] for b in [*batches, *second]]), expected[..., 1])
 
 
 def test_the_end_is_learnt_where_it_is_the_padding_too(documents):
@@ -83,8 +114,10 @@ def test_ids_without_a_tokenizer_get_an_end_only_if_asked(documents, texts):
     assert np.array_equal(served(split.packed(50, eos_id=70_000)), expected)
 
 
-def test_opening_reads_few_blocks_of_tokens(documents, monkeypatch):
-    split, read, load = documents([[5] * 256] * 3000, shard_size=1 << 20), [], Blocks.load
+@pytest.mark.parametrize("last", [lambda row: [2 + row % 2 * 2], lambda row: [5, 3]])
+def test_opening_reads_no_tokens(documents, monkeypatch, last):
+    rows = [[5] * 255 + last(row) for row in range(3000)]
+    split, read, load = documents(rows, eos_id=3, shard_size=1 << 20), [], Blocks.load
 
     def counted(blocks, *arguments):
         read.append(blocks.dtype == np.uint16)
@@ -92,7 +125,7 @@ def test_opening_reads_few_blocks_of_tokens(documents, monkeypatch):
 
     monkeypatch.setattr(Blocks, "load", counted)
     assert len(split.packed(257)) == len(split.packed(257, cut=False)) == 3000
-    assert 0 < sum(read) <= 512
+    assert read and not any(read)
 
 
 @pytest.mark.parametrize("pool", [1 << 25, 3000])

@@ -17,7 +17,7 @@ from shardmill.loading.normalizing import Normalizer
 from shardmill.loading.settings import Settings
 from shardmill.loading.view import View
 from shardmill.store.columns import stored_with
-from shardmill.store.table import PACKED
+from shardmill.store.table import PACKED, PACKED_COLUMNS
 
 if TYPE_CHECKING:
     from shardmill.images.transforms.planning import Pipeline
@@ -139,14 +139,13 @@ class Recipe:
         )
 
     @property
-    def as_batched(self) -> bool:
-        """Whether a batch is one of the table's own `batches`, and `use_cache`."""
-        table = self.table
+    def as_filled(self) -> bool:
+        """Whether a batch is what the table's `filler` writes, and `use_cache`."""
         return (
-            table.swelling > 0
-            and list(self.fields) == [*table.columns, NO_CACHE]
+            self.table.swelling > 0
+            and list(self.fields) == [*PACKED_COLUMNS, NO_CACHE]
             and not (self.settings.time_major or self.normalizers)
-            and not any(map(self.view.is_edited, table.columns))
+            and not any(map(self.view.is_edited, PACKED_COLUMNS))
         )
 
     def fixed_steps(self, name: str) -> int | None:

@@ -9,10 +9,9 @@ from shardmill.loading.rows import stretches
 from shardmill.loading.view import View
 from shardmill.store.files import Files
 from shardmill.store.manifest import ASSETS
+from shardmill.store.statistics import LAST_IDS
 
 IDS = "input_ids"
-
-_SAMPLES, _SAMPLE_ROWS = 8, 64
 
 
 def end_of_text(files: Files) -> int | None:
@@ -44,18 +43,21 @@ def tokenizer_file(files: Files, name: str) -> dict[str, Any]:
 def lacking_end(documents: View, end: int | None) -> bool | np.ndarray:
     """Whether the documents need `end` after them: one answer for all, or else one for each.
 
-    A template ends all documents or none, so a few rows from across the view settle it. Only
-    if those disagree is every document's last token read.
+    The builds' records settle it, unless some rows may end with it and others not. Only then is
+    every document's last token read.
     """
     rows = len(documents)
     if end is None or not rows:
         return False
-    firsts = np.arange(_SAMPLES) * max(rows - _SAMPLE_ROWS, 0) // (_SAMPLES - 1)
-    sample = np.unique(np.add.outer(firsts, np.arange(min(rows, _SAMPLE_ROWS))))
-    lacking = _lack(documents, sample, end)
-    if lacking.all() or not lacking.any():
-        return bool(lacking[0])
-    return np.concatenate([_lack(documents, places, end) for places in stretches(rows, size=4096)])
+    unknown = [[-1, end]]
+    records = (files.manifest.attributes for files, _ in documents.table.parts)
+    ranges = [span for record in records for span in record.get(LAST_IDS, unknown)]
+    if not any(low <= end <= high for low, high in ranges):
+        return True
+    if all(low == end == high for low, high in ranges):
+        return False
+    lacking = np.concatenate([_lack(documents, at, end) for at in stretches(rows, size=4096)])
+    return lacking if lacking.any() != lacking.all() else bool(lacking[0])
 
 
 def _lack(documents: View, places: np.ndarray, end: int) -> np.ndarray:

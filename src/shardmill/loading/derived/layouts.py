@@ -77,7 +77,8 @@ class EndToEnd(Layout):
 
     def contents(self, blocks: np.ndarray) -> Contents:
         starts, stops, skips = _around(self._marks, self._stride, self._count, self._length, blocks)
-        return Contents(*_runs(starts, stops), skips)
+        places, edges = _runs(starts, stops)
+        return Contents(places, edges, skips)
 
     def neighbourhoods(self, blocks: int) -> np.ndarray:
         return np.arange(0, self.blocks, blocks)

@@ -16,7 +16,7 @@ from shardmill.store import gather
 from shardmill.store.buffers import allocate
 from shardmill.store.columns import Column, Ragged, Values
 from shardmill.store.pages import Pages
-from shardmill.store.table import READ_BYTES, Table
+from shardmill.store.table import READ_BYTES, Fill, Table
 
 SOURCE = "source"
 
@@ -62,6 +62,8 @@ class MixedTable(Table):
         self.making = f"/mixed/{[view.fingerprint for view in views]}/{weights}/{rows}"
         self._range = max(table.span_limit for table in self._tables)
         self.span_limit = self._range * len(views)
+        if not any(view.is_edited(name) for view in views for name in self.columns):
+            self.swelling = min(table.swelling for table in self._tables)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return MixedTable, self._arguments
@@ -89,6 +91,18 @@ class MixedTable(Table):
             [n for n in self.columns if all(n in made for _, made in found)] if found else [name]
         )
         return {n: self._merged(n, [(where, made[n]) for where, made in found]) for n in names}
+
+    def filler(self, rows: np.ndarray, seats: np.ndarray, pages: Pages) -> Fill:
+        fills = [
+            self._tables[source].filler(own, seats[where], own_pages)
+            for source, where, own, own_pages in self._dealt(rows, pages)
+        ]
+
+        def fill(first: int, *out: np.ndarray) -> None:
+            for own in fills:
+                own(first, *out)
+
+        return fill
 
     def locate(self, name: str, rows: np.ndarray, pages: Pages) -> np.ndarray:
         if any(strand.view.is_edited(name) for strand in self.strands):

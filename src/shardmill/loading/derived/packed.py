@@ -1,8 +1,7 @@
 """A table whose rows are blocks of one length, filled with documents at load time."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import cached_property, partial
-from itertools import pairwise, starmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,9 +12,10 @@ from shardmill.loading.assembly.fillers import NO_LABEL
 from shardmill.loading.derived.ending import IDS, end_of_text, lacking_end
 from shardmill.loading.derived.layouts import Documents, EndToEnd, Fitted, Layout
 from shardmill.loading.view import View
+from shardmill.store.buffers import allocate
 from shardmill.store.columns import Column, Values
 from shardmill.store.pages import Pages
-from shardmill.store.table import PACKED, POSITION_IDS, READ_BYTES, Table
+from shardmill.store.table import PACKED, PACKED_COLUMNS, READ_BYTES, Fill, Table
 
 LABELS = "labels"
 
@@ -51,7 +51,7 @@ class PackedTable(Table):
         column = Column(
             kind="fixed", dtype="int64", shape=(length,), role="ids", served=True, group=PACKED
         )
-        self.columns = dict.fromkeys([IDS, LABELS, POSITION_IDS], column)
+        self.columns = dict.fromkeys(PACKED_COLUMNS, column)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return PackedTable, self._arguments
@@ -66,17 +66,16 @@ class PackedTable(Table):
         return self.gather_with(name, rows, pages)[name]
 
     def gather_with(self, name: str, rows: np.ndarray, pages: Pages) -> dict[str, Values]:
-        (blocks,) = self.batches(rows, [0, len(rows)], pages)
-        return dict(zip(self.columns, blocks, strict=True))
+        out = [allocate((len(rows), self._length), np.int64) for _ in self.columns]
+        self.filler(rows, np.arange(len(rows)), pages)(0, *out)
+        return dict(zip(self.columns, out, strict=True))
 
-    def batches(self, rows: np.ndarray, bounds: list[int], pages: Pages) -> Iterator[np.ndarray]:
-        """A batch is filled into memory that the CPU's cache still has from an earlier one."""
+    def filler(self, rows: np.ndarray, seats: np.ndarray, pages: Pages) -> Fill:
         spans, ended, edges = self._pieces(rows, pages)
         read = {name: self._base.gather_spans(name, *span, pages) for name, span in spans.items()}
         ids, labels = read[IDS], read.get(LABELS, read[IDS])
         pieces = ids.values, labels.values, ids.offsets, ended, edges
-        fill = partial(_fill, *pieces, self._end, self._pad, self._length)
-        return starmap(fill, pairwise(bounds))
+        return partial(_fill, *pieces, self._end, self._pad, seats)
 
     def load(self, names: Iterable[str], rows: np.ndarray, pages: Pages) -> None:
         for first in range(0, len(rows), 4096):
@@ -174,15 +173,16 @@ def _fill(
     edges: np.ndarray,
     end: int,
     pad: int,
-    length: int,
-    start: int,
-    stop: int,
-) -> np.ndarray:
+    seats: np.ndarray,
+    first: int,
+    all_ids: np.ndarray,
+    all_labels: np.ndarray,
+    all_positions: np.ndarray,
+) -> None:
     """Indices are unsigned, so that the loops need no check for negative ones and vectorise."""
-    out = np.empty((3, stop - start, length), np.int64)
-    for block in range(start, stop):
-        row = block - start
-        own_ids, own_labels, positions = out[0, row], out[1, row], out[2, row]
+    for block in range(np.searchsorted(seats, first), np.searchsorted(seats, first + len(all_ids))):
+        row = seats[block] - first
+        own_ids, own_labels, positions = all_ids[row], all_labels[row], all_positions[row]
         at = 0
         for piece in range(edges[block], edges[block + 1]):
             count = offsets[piece + 1] - offsets[piece]
@@ -198,4 +198,3 @@ def _fill(
             at += count
         for i in range(at, len(own_ids)):
             own_ids[i], own_labels[i], positions[i] = pad, NO_LABEL, i - at
-    return out
