@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import cast
 
 import numpy as np
@@ -53,6 +54,9 @@ class Pictures:
         """
         if len(tiles := self.tiles[row]):
             turn, size = _TURNS.get(tiles.item(0)), self.sizes[row].tolist()
+            if turn is None and list(box) == [0, 0, *size]:
+                with suppress(ValueError):  # A cut leaves out metadata that the decoder refuses.
+                    return self._checked(row, self._decoded(self.files[row], "RGB")), (0, 0)
             top, left, bottom, right = box if turn is None else _mirrored(box, size, turn)
             wanted = (left, top, right, bottom) if turn and turn[0] else (top, left, bottom, right)
             jpeg, top, left = tiling.cut(self.files[row], tiles[1:], wanted)
