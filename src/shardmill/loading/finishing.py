@@ -29,7 +29,8 @@ class Finishing:
     def __init__(self, recipe: Recipe) -> None:
         self._recipe = recipe
         self._slow = [_SlowSteps(view) for view in recipe.each_view]
-        self._run, self._workers = partial(_run, self._slow), None
+        self._run = partial(_run, self._slow)
+        self._workers: Workers | None = None
         if recipe.settings.num_workers and any(slow.keys for slow in self._slow):
             self._workers = Workers(self._run, recipe.settings.num_workers)
         self.on_host: set[str] = set()

@@ -9,7 +9,7 @@ import os
 import pickle
 import traceback
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from itertools import accumulate
 from typing import Any, NamedTuple
 from weakref import WeakSet, finalize
@@ -45,7 +45,7 @@ class Workers:
         team = self._team()
         sent: deque[_Parcel] = deque()
 
-        def parcels() -> Iterator[_Order]:
+        def parcels() -> Generator[_Order, None, None]:
             try:
                 for job in jobs:
                     sent.append(_packed(job, team.done.pop().memory if team.done else None))
@@ -71,7 +71,7 @@ class Workers:
                 "of memory, lower num_workers. With num_workers=0 the steps run in this process."
             ) from error
         finally:
-            source.close()  # type: ignore[attr-defined]
+            source.close()
             if sound and team.digest and not self._idle:
                 self._idle.append(team)
             else:
@@ -151,7 +151,7 @@ def _digest(function: Callable[[Any], Any]) -> bytes | None:
     """Changes with what a function holds or closes over. None if that cannot be told."""
     file = io.BytesIO()
 
-    class Bounded(cloudpickle.Pickler):  # type: ignore[misc]
+    class Bounded(cloudpickle.Pickler):
         def persistent_id(self, value: Any) -> None:
             size = value.nbytes if isinstance(value, np.ndarray | torch.Tensor) else 0
             if file.tell() + size > _COMPARED_BYTES:
