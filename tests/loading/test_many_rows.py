@@ -10,7 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import shardmill
-from shardmill.loading import permutation, pools, rows, view
+from shardmill.loading import permutation, rows, view
+from shardmill.loading.lengths import pools
 from shardmill.loading.selection import deal_rows
 from shardmill.store.tables.stored import StoredTable
 

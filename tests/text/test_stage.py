@@ -94,7 +94,7 @@ def test_ids_are_stored_once_and_made_again_if_the_cache_is_gone(put, tokenize, 
     shutil.rmtree(cache)
     assert store() == linked
     put({"a.csv": table(2001)})
-    with pytest.raises(shardmill.ShardmillError, match="has changed since"):
+    with pytest.raises(shardmill.ShardmillError, match="changed since"):
         store()
 
 

@@ -8,8 +8,8 @@ import numpy as np
 import xxhash
 
 from shardmill.base.keys import key, uniform
-from shardmill.loading import pools
-from shardmill.loading.buckets import Buckets
+from shardmill.loading.lengths import pools
+from shardmill.loading.lengths.buckets import Buckets
 from shardmill.loading.ranks import Ranks
 from shardmill.loading.schedule import CutSchedule, EvenSchedule, Schedule, Tail
 from shardmill.loading.selection import row_weights

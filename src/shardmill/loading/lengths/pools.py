@@ -12,7 +12,7 @@ import numpy as np
 from shardmill.base import threads
 from shardmill.base.keys import key
 from shardmill.loading import permutation
-from shardmill.loading.buckets import Buckets
+from shardmill.loading.lengths.buckets import Buckets
 from shardmill.loading.settings import Settings
 
 MOST_UNPOOLED = 1 << 22
