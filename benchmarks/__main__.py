@@ -21,7 +21,7 @@ SUITES = {
     "packing": "Packed tokens",
     "own_data": "Own data and steps",
     "sequences": "Sequences and tables",
-    "pipeline": "Stages, Prefect, DVC and Dask",
+    "pipeline": "Stages, Prefect and DVC",
     "growth": "Growing data and more workers",
     "corners": "Corners of the loader",
 }

@@ -77,7 +77,7 @@ def _scaled(steps: Sequence[Any], rows: list[torch.Tensor]) -> torch.Tensor | No
         return None
     shape = tuple(rows[0].shape)
     try:
-        groups = fast_start(list(steps), Form(*shape, uint8=True))
+        groups = fast_start(list(steps), Form(shape[0], shape[1], shape[2], uint8=True))
     except ShardmillError:
         return None
     if len(groups) < len(steps):
