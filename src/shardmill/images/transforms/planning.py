@@ -75,7 +75,8 @@ def _scaled(steps: Sequence[Any], rows: list[torch.Tensor]) -> torch.Tensor | No
     """The conversions that follow slow steps, in one pass. None leaves them to torchvision."""
     if any(row.dtype != torch.uint8 or not row.is_cpu for row in rows) or not rows[0].numel():
         return None
-    shape = tuple(rows[0].shape)
+    if len(shape := tuple(rows[0].shape)) != 3:
+        return None
     try:
         groups = fast_start(list(steps), Form(shape[0], shape[1], shape[2], uint8=True))
     except ShardmillError:
