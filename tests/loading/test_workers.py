@@ -111,9 +111,11 @@ def test_a_step_that_is_changed_between_passes_takes_effect(train, held):
 
 def test_processes_that_were_interrupted_between_passes_are_replaced(train):
     kept = loader(train, 1, lambda image: os.getpid())
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     (first,) = pids(kept)
+    (worker,) = (child for child in multiprocessing.active_children() if child.pid == first)
     os.kill(first, signal.SIGINT)
-    next(child for child in multiprocessing.active_children() if child.pid == first).join()
+    worker.join(60)
     assert first not in pids(kept)
 
 

@@ -129,7 +129,7 @@ def test_the_manual(tmp_path):
     exec(doc_blocks("docs/datasets.md", "python")[0], example)
     assert (len(example["points"]["train"]), example["pets"].classes) == (1600, ["cat", "dog"])
 
-    downloads, pets = map(YAML().load, doc_blocks("docs/datasets.md", "yaml"))
+    downloads, pets, *_ = map(YAML().load, doc_blocks("docs/datasets.md", "yaml"))
     for raw in downloads["download"].values():
         assert parse_entry("download", raw, Place("docs")).sources
     assert list(prepare(**pets["materialize"]["pets"])) == ["train", "validation"]

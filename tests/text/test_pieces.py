@@ -100,7 +100,10 @@ def test_ids_equal_those_of_tokenizers(name):
 )
 def test_real_vocabularies_on_code_and_long_runs(name, hub):
     windows = SOURCE.replace("\n", "\r\n")
-    check(hub(name).backend_tokenizer, [*awkward(2500, 5, TAME), *long_runs(6), SOURCE, windows])
+    backend = hub(name).backend_tokenizer
+    backend.no_truncation()  # An earlier call leaves its settings in the tokenizer.
+    backend.no_padding()
+    check(backend, [*awkward(2500, 5, TAME), *long_runs(6), SOURCE, windows])
 
 
 @pytest.mark.parametrize("name", ["gpt2", "bert", "unigram"])

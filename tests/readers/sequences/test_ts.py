@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shardmill import ShardmillError
+from shardmill.ingest.units import UNIT_BYTES, Facts
 from shardmill.readers.sequences import ts
 from support import real_data
 
@@ -89,7 +90,7 @@ def test_faults_have_a_place(refusal, text, start):
 
 def test_files_must_agree(refusal):
     files = {"x_TEST.ts": TOP + "1:a", "x_TRAIN.ts": TOP + "1:2:a"}
-    assert refusal("ts", files).startswith("x_TRAIN.ts, line 5 has 2 channels")
+    assert refusal("ts", files).startswith("x_TEST.ts, line 5 has 1 channels")
     assert "differ in" in refusal("ts", files | {"x_TRAIN.ts": STAMPED + "(1,2):a"})
 
 
@@ -102,7 +103,8 @@ def test_any_text_is_read_or_refused(tmp_path_factory, top, body):
     file = tmp_path_factory.getbasetemp() / "any.ts"
     file.write_text(top + "".join(body))
     try:
-        rows = sum(len(batch) for _, batch in ts.read(file, ts.Options(missing="mask")).batches)
+        units = ts.read(file, ts.Options(missing="mask")).plan(UNIT_BYTES)
+        rows = sum(len(batch) for unit in units for _, batch in unit.read(Facts()))
     except ShardmillError as error:
         assert str(error).startswith("any.ts")
     else:
