@@ -27,7 +27,7 @@ class MappedFile:
     """`data` shows the file as it is now: a write changes it, and reading past a cut is fatal."""
 
     def __init__(self, path: Path, descriptor: int, expected: File) -> None:
-        self._path, self._expected = str(path), expected
+        self.path, self._expected = str(path), expected
         self._stamp, self.trusted_until = _stamp(descriptor), 0.0
         size = expected.size
         address = _libc.mmap(None, size, mmap.PROT_READ, mmap.MAP_SHARED, descriptor, 0)
@@ -41,10 +41,10 @@ class MappedFile:
         """Raise if the bytes have changed. A file that was only touched or replaced passes."""
         if (now := monotonic()) < self.trusted_until:
             return
-        if (stamp := _stamp(self._path)) != self._stamp:
+        if (stamp := _stamp(self.path)) != self._stamp:
             if not _is_readable(self.data[-1:]) or checksum(self.data) != self._expected.checksum:
                 raise ShardmillError(
-                    f"{self._path} was overwritten or cut short while it was in use. {REMEDY} "
+                    f"{self.path} was overwritten or cut short while it was in use. {REMEDY} "
                     "Then open the dataset again."
                 )
             self._stamp = stamp

@@ -16,6 +16,7 @@ from shardmill.store.manifest import REMEDY
 from shardmill.store.mapped import TRUSTED_SECONDS
 from shardmill.store.pages import CACHE_BYTES, Pager, Pages
 from shardmill.store.table import Parts, Table
+from shardmill.store.watching import Watcher
 
 _FEW_FILES = 16
 _SECONDS_A_FILE = 200e-6
@@ -59,13 +60,23 @@ class StoredTable(Table):
         return self._maps
 
     def check_unchanged(self) -> None:
-        count = 0
-        for files, _ in self.parts:
-            for mapped in list(files.maps.values()):
-                mapped.check_unchanged()
-                count += 1
-        pause = (count - _FEW_FILES) * _SECONDS_A_FILE if count > _FEW_FILES else TRUSTED_SECONDS
+        count = sum(len(files.maps) for files, _ in self.parts)
+        many = count > _FEW_FILES
+        # The watcher misses writes by other machines, so each file still gets its turn.
+        watched = many and monotonic() < self._next_check and len(self._watcher) == count
+        if watched and self._watcher.is_quiet():
+            return
+        maps = [mapped for files, _ in self.parts for mapped in list(files.maps.values())]
+        if many:
+            self._watcher.watch(mapped.path for mapped in maps)
+        for mapped in maps:
+            mapped.check_unchanged()
+        pause = (count - _FEW_FILES) * _SECONDS_A_FILE if many else TRUSTED_SECONDS
         self._next_check = monotonic() + pause
+
+    @cached_property
+    def _watcher(self) -> Watcher:
+        return Watcher()
 
     def gather(self, name: str, rows: np.ndarray, pages: Pages) -> Values:
         if self.columns[name].kind == "fixed":
@@ -86,7 +97,8 @@ class StoredTable(Table):
         starts, stops, sound = gather.read_spans(offsets.first, addresses, entries, shard, bounds)
         if not sound:
             raise ShardmillError(f"{self.files.folder}: column {name!r} has bad offsets. {REMEDY}")
-        return starts, stops
+        # A cached kernel returns a copy of the dtype, for which numpy skips its fast loops.
+        return starts.view(np.int64), stops.view(np.int64)
 
     def gather_spans(
         self, name: str, starts: np.ndarray, stops: np.ndarray, pages: Pages
