@@ -48,7 +48,7 @@ class Feed:
         # `pack_padded_sequence` takes lengths nowhere but on the host.
         on_host = {slot(key, number) for number, key, field in fields if field.kind == "lengths"}
         self._finishing, on_device = None, {}
-        if self.recipe.plans or self.recipe.photos:
+        if self.recipe.has_later_steps:
             from shardmill.loading.finishing import Finishing
 
             finishing = Finishing(self.recipe)
@@ -72,9 +72,10 @@ class Feed:
         count, blocks = epoch.steps.count, None
         if epoch.window:
             size = min(size, max(1, epoch.window // (4 * epoch.batch_rows * ranks.size)))
-            # Decoding is slower than reading, so the next window can wait until the last is gone.
-            lag = epoch.window // 3 if self.recipe.photos else 0
-            blocks = _ReadAhead(self._view, self.recipe.stored_names(), epoch, ranks, lag)
+            # A photo shares its blocks with few others, so reading some twice costs little beside
+            # decoding, and spares the memory of whole windows.
+            held = max(epoch.window // 4, 1) if self.recipe.photos else epoch.window
+            blocks = _ReadAhead(self._view, self.recipe.stored_names(), epoch, ranks, held)
         # The first chunk is made on the spot. It is one batch if it has to wait for the disk.
         first = min(1 if blocks else size, count)
         if not first:
@@ -157,13 +158,13 @@ def _require_process(process: int) -> None:
 
 
 class _ReadAhead:
-    """Holds the blocks of the window in use, and after `lag` positions reads the next one's."""
+    """Holds the blocks of the `size` positions in use, and reads those of the next."""
 
     def __init__(
-        self, view: View, columns: list[str], epoch: Epoch, ranks: Ranks, lag: int
+        self, view: View, columns: list[str], epoch: Epoch, ranks: Ranks, size: int
     ) -> None:
         self._view, self._columns, self._epoch, self._ranks = view, columns, epoch, ranks
-        self._size, self._lag = epoch.window or 1, lag
+        self._size = size
         self._windows: dict[int, Future[Pages]] = {}
         self._first = view.table.pages(private=True)
         self._newest, self._lock = -1, Lock()
@@ -177,8 +178,7 @@ class _ReadAhead:
                 # The blocks that two windows share are in the later one by now, and stay.
                 before, self._newest = self._windows, number
                 self._windows = {number: before.get(number) or self._start(number)}
-            due = number == self._newest and position % self._size >= self._lag
-            if due and number + 1 not in self._windows:
+            if number == self._newest and number + 1 not in self._windows:
                 self._windows[number + 1] = self._start(number + 1)
             window = self._windows.get(number)
         # A chunk that comes late finds its blocks in the pages of its neighbours, or reads them.

@@ -31,7 +31,7 @@ class Shuffler(Protocol):
 
 def shuffler(view: View) -> Shuffler:
     """A whole mixture keeps its proportions in every stretch. Any other view is shuffled freely."""
-    if view.is_entire and isinstance(view.table, MixedTable):
+    if view.is_entire and type(view.table) is MixedTable:
         return _BySource(view.table)
     return Free(view)
 

@@ -75,6 +75,12 @@ class Recipe:
     def each_view(self) -> list["Recipe"]:
         return [self, *self.further]
 
+    @property
+    def has_later_steps(self) -> bool:
+        """Whether anything may be left to do to a batch once its chunk is assembled."""
+        later = any(plan.rowwise or plan.device for plan in self.plans.values())
+        return bool(later or self.photos or (self.views and self.views.structured))
+
     def follows(self, name: str) -> bool:
         """Whether the column moves with the images."""
         return self.following is not None and name in self.following.targets.names
@@ -222,6 +228,8 @@ class Recipe:
         return plans
 
     def _find_following(self) -> "Following | None":
+        if not any(c.shape or c.encoded for n, c in self.columns.items() if n not in self.plans):
+            return None  # Single numbers and texts have no place in an image.
         from shardmill.loading.assembly.following import Following, find_targets
 
         image = "image" if "image" in self.plans else next(iter(self.plans))

@@ -25,7 +25,7 @@ def make_viewed(
     read: Callable[[str], Any],
 ) -> Sequence[Made]:
     """For each view, the columns that its fast steps change. `read` gives stored values."""
-    first, own_keys = recipes[0], [view_keys(keys, recipe.number) for recipe in recipes]
+    first, own_keys = recipes[0], [keys, *(view_keys(keys, view.number) for view in recipes[1:])]
     views: list[dict[str, Any]] = [{} for _ in recipes]
     for name in first.plans:
         if name in first.photos:
