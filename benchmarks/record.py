@@ -13,8 +13,10 @@ HEADLINES = {
     "28×28 images\nagainst FFCV": r"28×28, normalise",
     "3×32×32, crop and flip\nagainst FFCV": r"3×32×32, crop, flip, normalise",
     "3×224×224, crop and flip\nagainst FFCV": r"3×224×224, crop",
+    "photos from their own JPEGs\nagainst DALI on the CPU": r"`original`, crop.*DALI",
     "a round of 100 clients\nagainst TensorDataset": r"[^|]*round.*TensorDataset",
-    "tokenizing for BERT\nagainst datasets.map": r"bert-base-uncased",
+    "tokenizing documents for GPT-2\nagainst tokenizers": r"[^|]*MB, gpt2 ",
+    "packed tokens\nagainst LitData": r"[^|]*packed.*LitData",
     "padded sentence pairs\nagainst pad_sequence": r"SNLI pairs.*pad_sequence",
     "small CSV files\nagainst a pandas loop": r".*read_csv loop",
 }
@@ -32,7 +34,7 @@ def draw_headlines() -> None:
     for label, pattern in HEADLINES.items():
         if found := re.findall(rf"^\| {pattern}.*\| ([\d.]+)× \| [^|]+\|$", text, re.MULTILINE):
             ratios[label] = min(map(float, found))
-    figure = Figure(figsize=(7, 3.8), layout="constrained")
+    figure = Figure(figsize=(7, 4.6), layout="constrained")
     axes = figure.subplots()
     axes.bar_label(axes.barh([*ratios], [*ratios.values()], color="#2a6f97"), fmt=" %.1f×")
     axes.axvline(1, color="white", linewidth=1)
