@@ -1,6 +1,8 @@
 """Hugging Face datasets, LitData and FFCV, writing rows that a program holds, in seconds."""
 
+import json
 import os
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
@@ -10,6 +12,13 @@ from benchmarks import own_rows
 from benchmarks.own_rows import best
 
 CORES = len(os.sched_getaffinity(0))
+
+
+def _documents(files: list[str]) -> Iterator[dict]:
+    """`from_json` refuses the longest documents of the corpus."""
+    for file in files:
+        with Path(file).open("rb") as lines:
+            yield from map(json.loads, lines)
 
 
 def hugging_face(out: str, corpus: str) -> dict[str, float]:
@@ -46,8 +55,8 @@ def hugging_face(out: str, corpus: str) -> dict[str, float]:
         return {name: [row[name] for row in rows] for name in ("text", "lines")}
 
     def read(processes: int | None):
-        return datasets.Dataset.from_json(
-            files, cache_dir=out, num_proc=processes, chunksize=1 << 28
+        return datasets.Dataset.from_generator(
+            _documents, cache_dir=out, gen_kwargs={"files": files}, num_proc=processes
         )
 
     def stepped(processes: int | None) -> None:

@@ -103,6 +103,7 @@ def batching(scratch: Path) -> None:
             pad_sequence([lists[n] for n in order[start : start + BATCH_SIZE]], batch_first=True)
 
     pairs = _table(nli, harness.public_data(SNLI))
+    pairs = pairs.filter(pc.is_valid(pairs["label"]))  # The build drops the others too.
     columns = {"a": pairs["premise"], "b": pairs["hypothesis"], "label": train.column("label")}
     parquet.write_table(pa.table(columns), file := scratch / "pairs.parquet")
     options = {"file": file, "model": BERT, "batch_size": BATCH_SIZE}
