@@ -14,12 +14,14 @@ import psutil
 import pytest
 import torch
 from PIL import ImageFilter, ImageOps
+from torch.utils.data._utils import signal_handling
 from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 import shardmill
 from images.replay import noise
 from photos import mixed_files, opened, write_photos
+from shardmill.loading.workers import _teams
 from support import write
 
 
@@ -128,6 +130,19 @@ def test_a_forked_child_leaves_its_parents_processes_alone(train):
     child.start()
     child.join()
     assert child.exitcode == 0 and pids(kept) == first
+
+
+def test_a_forked_child_can_start_processes_where_its_parents_were(train):
+    """torch lists processes by their owner's address in memory, which the child may use again."""
+    kept = loader(train, 1, lambda image: os.getpid())
+    pids(kept)
+    owners = {id(team.loader._iterator) for team in _teams}
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: [signal_handling._set_worker_pids(owner, ()) for owner in owners]
+    )
+    child.start()
+    child.join()
+    assert owners and child.exitcode == 0
 
 
 def smooth(picture):

@@ -10,6 +10,7 @@ import pickle
 import traceback
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import suppress
 from itertools import accumulate
 from typing import Any, NamedTuple
 from weakref import WeakSet, finalize
@@ -19,6 +20,7 @@ import numpy as np
 import torch
 import xxhash
 from torch.utils.data import DataLoader, Dataset
+from torch.utils.data._utils import signal_handling
 
 from shardmill.base.errors import ShardmillError
 
@@ -134,8 +136,11 @@ _teams: WeakSet[_Team] = WeakSet()
 def _disown() -> None:
     """A forked child must neither use its parent's processes nor end them."""
     for team in _teams:
-        if team.loader._iterator is not None:
-            team.loader._iterator._shutdown = True
+        if (running := team.loader._iterator) is not None:
+            running._shutdown = True
+            with suppress(ValueError):  # They were not listed, or have ended.
+                # torch lists them by this address, which the child's own iterator may be given.
+                signal_handling._remove_worker_pids(id(running))
 
 
 def _forget_results() -> None:
