@@ -73,10 +73,10 @@ def building(launcher, server):
 
 
 def kill_all(build, draw):
-    """As a power cut does."""
+    """As a power cut does. By groups, or a job that is just being forked would live on."""
     for process in [*build.children(recursive=True), build]:
-        with suppress(psutil.NoSuchProcess):
-            process.kill()
+        with suppress(ProcessLookupError):
+            os.killpg(os.getpgid(process.pid), signal.SIGKILL)
 
 
 def kill_build(build, draw):

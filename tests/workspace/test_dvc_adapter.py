@@ -3,6 +3,7 @@
 Run these before widening the range of DVC's releases in `pyproject.toml`.
 """
 
+import json
 import os
 import random
 import re
@@ -11,7 +12,9 @@ import subprocess
 import sys
 import tomllib
 from importlib.metadata import version
+from unittest.mock import patch
 
+import psutil
 import pytest
 from dvc.repo import Repo
 from packaging.requirements import Requirement
@@ -122,7 +125,7 @@ def test_the_lock_file_is_written_as_dvc_writes_it(root):
 
 
 def test_the_table_of_holders_is_emptied_only_when_they_are_dead(root):
-    assert records.holders(root) == set()
+    assert records.holders(root) == {}
     table = root / ".dvc/tmp/rwlock"
     held = (root / "held").read_text()
     table.write_text(held)
@@ -132,6 +135,17 @@ def test_the_table_of_holders_is_emptied_only_when_they_are_dead(root):
     with subprocess.Popen([sys.executable, "-c", ""]) as ended:
         table.write_text(held.replace(str(holder), str(ended.pid)))
     assert records.release_dead_holders(root)
+    assert not table.exists()
+
+
+def test_a_killed_builds_job_is_waited_for_until_it_is_gone(root):
+    table = root / ".dvc/tmp/rwlock"
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as dying:
+        holder = {"pid": dying.pid, "cmd": records.JOB_COMMAND}
+        table.write_text(json.dumps({"write": {"made": holder}}))
+        with patch.object(records.time, "sleep", lambda seconds: dying.kill()):
+            assert records.release_dead_holders(root)
+        assert psutil.Process(dying.pid).status() == psutil.STATUS_ZOMBIE
     assert not table.exists()
 
 

@@ -18,6 +18,7 @@ from typing import Any
 from shardmill.base.credentials import public
 from shardmill.base.errors import ShardmillError
 from shardmill.workspace import jobs
+from shardmill.workspace.dvc.records import JOB_COMMAND
 from shardmill.workspace.dvc.reproducing import Result
 from shardmill.workspace.plan import Job
 from shardmill.workspace.processes import PYTHON, Group
@@ -68,6 +69,7 @@ def serve() -> None:
     """Fork for each request, until the build's group is killed."""
     requests = socket.socket(fileno=int(sys.argv.pop()))
     requests.set_inheritable(False)
+    sys.argv[:] = [JOB_COMMAND]
     running: dict[Any, tuple[Any, int]] = {}
     while True:
         for ready in wait([requests, *running], timeout=1):

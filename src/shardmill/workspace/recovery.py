@@ -77,7 +77,7 @@ def _undone(failed: set[str], old: dict[str, Any], new: dict[str, Any]) -> set[s
 
 def _repair(root: Path) -> None:
     interrupted = (root / _JOURNAL).exists()
-    if not interrupted and records.holders(root) == set():
+    if not interrupted and records.holders(root) == {}:
         return
     with opened(root) as repo:
         # A live holder is someone's own `dvc repro`.

@@ -5,8 +5,8 @@ These are `dvc.lock`, the run cache, and `rwlock`: its table of who reads and wr
 
 import json
 import shutil
+import time
 from collections.abc import Collection
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,11 @@ from dvc.utils.serialize import dumps_yaml, parse_yaml_for_update
 
 from shardmill.base.atomic import replace_file
 
+JOB_COMMAND = "a job of `shardmill build`"
+"""How `rwlock`, and so DVC's messages, name our jobs."""
+
 _RWLOCK = ".dvc/tmp/rwlock"
+_MOST_DYING_SECONDS = 60
 
 
 def read_lock(path: Path) -> dict[str, Any]:
@@ -57,27 +61,39 @@ def drop_empty_runs(repo: Any) -> None:
             shutil.rmtree(runs, ignore_errors=True)
 
 
-def holders(root: Path) -> set[int] | None:
-    """The processes in `rwlock`; None if it is cut short."""
+def holders(root: Path) -> dict[int, str] | None:
+    """The processes in `rwlock`, with their commands; None if it is cut short."""
     try:
         held = json.loads((root / _RWLOCK).read_bytes()) if (root / _RWLOCK).exists() else {}
     except ValueError:
         return None
     readers = [reader for readers in held.get("read", {}).values() for reader in readers]
-    return {holder["pid"] for holder in (*readers, *held.get("write", {}).values())}
+    return {each["pid"]: each["cmd"] for each in (*readers, *held.get("write", {}).values())}
 
 
 def release_dead_holders(root: Path) -> bool:
-    """Empty `rwlock`, unless a process in it is at work. The result says whether it is empty."""
-    # DVC's own test takes a zombie, or a newer process with the same number, for the holder.
-    for pid in holders(root) or ():
-        with suppress(psutil.NoSuchProcess):
-            process = psutil.Process(pid)
-            older = process.create_time() <= (root / _RWLOCK).stat().st_mtime + 1
-            if older and process.status() != psutil.STATUS_ZOMBIE:
+    """Empty `rwlock`, unless a process in it is at work. The result says whether it is empty.
+
+    No build may be running. The jobs of the last one have been killed, and are waited for.
+    """
+    deadline = time.monotonic() + _MOST_DYING_SECONDS
+    for pid, command in (holders(root) or {}).items():
+        while _holds(pid, root / _RWLOCK):
+            if command != JOB_COMMAND or time.monotonic() > deadline:
                 return False
+            time.sleep(0.01)
     (root / _RWLOCK).unlink(missing_ok=True)
     return True
+
+
+def _holds(pid: int, table: Path) -> bool:
+    """DVC's own test takes a zombie, or a newer process with the same number, for the holder."""
+    try:
+        process = psutil.Process(pid)
+        older = process.create_time() <= table.stat().st_mtime + 1
+        return older and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 def _parse(path: Path) -> Any:
