@@ -1,4 +1,4 @@
-"""The user's cache of prepared datasets and imported versions."""
+"""The user's one cache: streamed blocks, fetched versions and the results of `prepare`."""
 
 import os
 from collections.abc import Iterator
