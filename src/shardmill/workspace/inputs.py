@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from shardmill import params
+from shardmill.base import scans
 from shardmill.base.errors import ShardmillError, suggest, unknown
 from shardmill.params.parsing import Place
 from shardmill.tasks.layout import FOLDERS, PARAMS
-from shardmill.workspace import scans
 from shardmill.workspace.layout import READING, STEPS
 
 

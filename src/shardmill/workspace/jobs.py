@@ -7,9 +7,10 @@ from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 
+from shardmill.base import scans
 from shardmill.base.errors import ShardmillError
 from shardmill.tasks.layout import unit_cache
-from shardmill.workspace import inputs, outputs, scans
+from shardmill.workspace import inputs, outputs
 from shardmill.workspace.dvc.reproducing import Result, add, reproduce
 from shardmill.workspace.layout import READING, entry_of
 from shardmill.workspace.plan import Job

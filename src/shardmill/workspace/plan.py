@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from shardmill import params
+from shardmill.base import scans
 from shardmill.base.errors import ShardmillError, unknown
 from shardmill.base.locks import locked
 from shardmill.params.parsing import Place
 from shardmill.tasks import download
 from shardmill.tasks.layout import FOLDERS, PARAMS, STATE, output
-from shardmill.workspace import inputs, recovery, scans
+from shardmill.workspace import inputs, recovery
 from shardmill.workspace.create import complete
 from shardmill.workspace.dvc import checksums, repository
 from shardmill.workspace.dvc.repository import opened, ordered_stages

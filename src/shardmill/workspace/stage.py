@@ -8,10 +8,11 @@ from importlib import import_module
 from pathlib import Path
 
 from shardmill import params
+from shardmill.base import scans
 from shardmill.base.errors import ShardmillError
 from shardmill.store.staging import before_replacing
 from shardmill.tasks.layout import output, reports, unit_cache
-from shardmill.workspace import inputs, outputs, scans
+from shardmill.workspace import inputs, outputs
 from shardmill.workspace.layout import LOCK, READING, REVISIONS, TEMPLATE
 
 TERMINAL_VARIABLE = "SHARDMILL_TERMINAL"
@@ -22,6 +23,7 @@ _WORTH_CARRYING = 32 << 20
 """DVC hashes fewer bytes in less time than it takes to import."""
 
 
+@scans.remembering()
 def run_stage(
     root: Path, section: str, name: str, unedited: Callable[[], None] | None = None
 ) -> str:
@@ -29,14 +31,13 @@ def run_stage(
 
     `unedited` is the entry's `inputs.watch`, if the caller has begun one.
     """
-    with scans.remembering():
-        unedited = unedited or inputs.watch(root, section, name)
-        entry = inputs.load_entry(root, section, name)
-        _check_revision(root, section)
-        raw = inputs.entries(root)[section][name]
-        source = inputs.input_of(section, raw)
-        if source and (problem := inputs.problem(root, source) or inputs.steps_problem(root, raw)):
-            raise ShardmillError(problem)
+    unedited = unedited or inputs.watch(root, section, name)
+    entry = inputs.load_entry(root, section, name)
+    _check_revision(root, section)
+    raw = inputs.entries(root)[section][name]
+    source = inputs.input_of(section, raw)
+    if source and (problem := inputs.problem(root, source) or inputs.steps_problem(root, raw)):
+        raise ShardmillError(problem)
     drop_unused_caches(root)
     out = output(root, section, name)
     beside = reports(root, section, name)

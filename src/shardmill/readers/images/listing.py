@@ -1,6 +1,5 @@
 """The images of a folder, and the mask that belongs to each."""
 
-import os
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -9,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from shardmill.base import scans
 from shardmill.base.errors import ShardmillError
 from shardmill.images.pictures import FORMATS
 from shardmill.ingest.splits import Folder, walk
@@ -117,13 +117,10 @@ def _key(pattern: re.Pattern[str], file: str) -> str:
 
 
 def file_sizes(root: Path, files: Sequence[str]) -> np.ndarray:
-    folder = os.open(root, os.O_RDONLY)
     try:
-        sizes = np.array([os.stat(name, dir_fd=folder).st_size for name in files])
+        sizes = np.fromiter(scans.sizes(root, files), np.int64)
     except OSError as error:
-        raise ShardmillError(f"Cannot read {root / error.filename}: {error.strerror}.") from error
-    finally:
-        os.close(folder)
+        raise ShardmillError(f"Cannot read {error.filename}: {error.strerror}.") from error
     if sizes.max() > MOST_FILE_BYTES:
         file = root / files[int(sizes.argmax())]
         raise ShardmillError(f"{file} has over {MOST_FILE_BYTES:,} bytes. Scale it down.")

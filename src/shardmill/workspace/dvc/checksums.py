@@ -19,9 +19,9 @@ from dvc_data.hashfile.hash_info import HashInfo
 from dvc_data.hashfile.meta import Meta
 from dvc_data.hashfile.obj import HashFile
 
+from shardmill.base import scans
 from shardmill.base.atomic import replace_file
 from shardmill.tasks.layout import STATE
-from shardmill.workspace import scans
 
 MANY_FILES = 1000
 """With fewer, DVC's own way is quick enough, and shares its checksums with the `dvc` command."""

@@ -1,7 +1,7 @@
-"""One walk over an input serves all who ask about it: the checks, DVC's checksum and the watch."""
+"""One walk over an input serves all who ask about it: checks, checksums, readers and the watch."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -52,6 +52,17 @@ def scan_again(path: Path) -> Scan:
         listing = found[parent] = _list(parent)
         waiting += [f"{parent}/{name}" for name in listing.folders if is_visible(name)]
     return found
+
+
+def sizes(root: Path, files: Iterable[str]) -> Iterator[int]:
+    """The bytes of files below `root`. The system is asked only about those not yet scanned."""
+    top = os.path.normpath(root)
+    scanned = _remembered[-1].get(root, {}) if _remembered else {}
+    folders = {parent[len(top) + 1 :]: listing.files for parent, listing in scanned.items()}
+    for file in files:
+        parent, _, name = file.rpartition("/")
+        known = folders[parent].get(name) if parent in folders else None
+        yield known[1] if known else os.stat(f"{top}/{file}").st_size  # noqa: PTH116
 
 
 def visible_files(found: Scan) -> dict[str, dict[str, Stamp]]:
