@@ -37,12 +37,12 @@ if __name__ == "__main__":
     for name in options.suites or SUITES:
         print(f"\n## {SUITES[name]}\n")
         suite = import_module(f"benchmarks.suites.{name}")
-        harness.start_table()
+        harness.RESULTS.clear()
         with TemporaryDirectory(prefix="shardmill-benchmark-") as scratch:
             suite.run(Path(scratch))
         if options.record:
             from benchmarks import record
 
-            record.write_section(SUITES[name], suite.__doc__, harness.TABLE)
+            record.write_section(SUITES[name], suite.__doc__, harness.RESULTS)
     if options.record:
         record.draw_headlines()

@@ -12,8 +12,8 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
 
-TABLE: list[str] = []
-"""The lines that the running suite has printed."""
+RESULTS: list[tuple[str, ...]] = []
+"""What the running suite has reported."""
 
 _RESULT = "RESULT "
 _CALL = f"""
@@ -57,24 +57,18 @@ def watch_memory(peak: list[int]) -> None:
         time.sleep(0.05)
 
 
-def start_table() -> None:
-    TABLE.clear()
-    _line("work", "shardmill", "peer", "ratio", "target")
-    _line(*["---"] * 5)
-
-
 def ratio(
     work: str, ours: float, peer: str, theirs: float, target: float, unit: str = "rows/s"
 ) -> None:
-    """Print one comparison of two rates."""
-    verdict = "met" if ours / theirs >= target else "MISSED"
+    """Report one comparison of two rates. The target is printed, and not recorded."""
     rates = f"{_figure(ours)} {unit}", f"{peer}: {_figure(theirs)}"
-    _line(work, *rates, f"{_figure(ours / theirs)}×", f"{target:g}×, {verdict}")
+    verdict = "met" if ours / theirs >= target else "MISSED"
+    _report((work, *rates, f"{_figure(ours / theirs)}×"), f"{target:g}×, {verdict}")
 
 
-def figure(work: str, text: str) -> None:
-    """Print a measurement that is not a ratio."""
-    _line(work, text, "", "", "")
+def figure(work: str, text: str, target: str = "") -> None:
+    """Report a measurement that is not a ratio."""
+    _report((work, text), target)
 
 
 def public_data(name: str) -> Path:
@@ -84,9 +78,9 @@ def public_data(name: str) -> Path:
     return Path(os.environ["SHARDMILL_TEST_DATA"]) / name
 
 
-def _line(*cells: str) -> None:
-    TABLE.append(f"| {' | '.join(cells)} |")
-    print(TABLE[-1], flush=True)
+def _report(cells: tuple[str, ...], target: str) -> None:
+    RESULTS.append(cells)
+    print(" | ".join(cells) + f" (target: {target})" * bool(target), flush=True)
 
 
 def _figure(value: float) -> str:

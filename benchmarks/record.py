@@ -22,17 +22,26 @@ HEADLINES = {
 }
 
 
-def write_section(title: str, method: str, table: list[str]) -> None:
-    section = "\n".join([f"## {title}\n", method.strip(), "", *table, "", ""])
+_HEADERS = ("work", "shardmill", "peer", "ratio"), ("what", "measured")
+
+
+def write_section(title: str, method: str, results: list[tuple[str, ...]]) -> None:
+    """Replace a suite's section, or add it at the end."""
+    blocks = [f"## {title}", method.strip()]
+    for header in _HEADERS:
+        if rows := [row for row in results if len(row) == len(header)]:
+            lines = (header, ["---"] * len(header), *rows)
+            blocks.append("\n".join(f"| {' | '.join(cells)} |" for cells in lines))
     parts = re.split(r"^(?=## )", PAGE.read_text("utf-8"), flags=re.MULTILINE)
-    parts = [section if part.startswith(f"## {title}\n") else part for part in parts]
-    PAGE.write_text("".join(parts).rstrip() + "\n", "utf-8")
+    sections = {part.partition("\n")[0]: part.strip() for part in parts}
+    sections[f"## {title}"] = "\n\n".join(blocks)
+    PAGE.write_text("\n\n".join(sections.values()) + "\n", "utf-8")
 
 
 def draw_headlines() -> None:
     text, ratios = PAGE.read_text("utf-8"), {}
     for label, pattern in HEADLINES.items():
-        if found := re.findall(rf"^\| {pattern}.*\| ([\d.]+)× \| [^|]+\|$", text, re.MULTILINE):
+        if found := re.findall(rf"^\| {pattern}.*\| ([\d.]+)× \|$", text, re.MULTILINE):
             ratios[label] = min(map(float, found))
     figure = Figure(figsize=(7, 4.6), layout="constrained")
     axes = figure.subplots()

@@ -36,16 +36,14 @@ FIXED = [
 def run(scratch: Path) -> None:
     for number, (name, shape, rows, shards, sizes) in enumerate(FIXED):
         parts = [generated.images(rows // shards, shape, seed) for seed in range(shards)]
-        for format in ("hdf5", "zarr"):
-            path = generated.write_train(scratch / f"{number}-{format}", parts, format)
-            train = shardmill.open_dataset(path)["train"]
-            memory = TensorDataset(train["image"], train["label"])
-            for size in sizes:
-                work, ours = f"{name}, batch {size:,}, {format}", partial(train.loader, size, True)
-                peers = {"DataLoader": partial(DataLoader, memory, size, True)}
-                if format == "hdf5":
-                    peers["slices by hand"] = partial(_by_hand, memory, size)
-                _compare(work, rows, ours, peers)
+        train = shardmill.open_dataset(generated.write_train(scratch / str(number), parts))["train"]
+        memory = TensorDataset(train["image"], train["label"])
+        for size in sizes:
+            peers = {
+                "DataLoader": partial(DataLoader, memory, size, True),
+                "slices by hand": partial(_by_hand, memory, size),
+            }
+            _compare(f"{name}, batch {size:,}", rows, partial(train.loader, size, True), peers)
     _other_ways(scratch)
     _ragged(scratch)
     for cache in ("empty", "filled"):
@@ -63,7 +61,7 @@ def first_batch(scratch: str) -> float:
 
     numba.config.reload_config()
     open_dataset, start = shardmill.open_dataset, time.perf_counter()
-    next(iter(open_dataset(f"{scratch}/0-hdf5")["train"].loader(64, True, transform=TRANSFORM)))
+    next(iter(open_dataset(f"{scratch}/0")["train"].loader(64, True, transform=TRANSFORM)))
     return time.perf_counter() - start
 
 
@@ -76,7 +74,10 @@ def _other_ways(scratch: Path) -> None:
         path = generated.write_train(scratch / codec, [rows], format, compress=True)
         packed = shardmill.open_dataset(path)["train"]
         _compare(f"{codec}, batch 64", 20_000, partial(packed.loader, 64, True), stock)
-    train = shardmill.open_dataset(scratch / "0-hdf5")["train"]
+    train = shardmill.open_dataset(scratch / "0")["train"]
+    zarr = shardmill.open_dataset(generated.write_train(scratch / "zarr", [rows], "zarr"))["train"]
+    hdf5 = {"shardmill on HDF5": partial(train.loader, 64, True)}
+    _compare("Zarr, batch 64", 20_000, partial(zarr.loader, 64, True), hdf5)
     _compare("streamed, batch 64", 20_000, lambda: train.loader(64, True, stream_above=0), stock)
     _compare("balanced, batch 64", 20_000, lambda: train.loader(64, weights="balanced"), stock)
     _compare("a split in a stock DataLoader", 20_000, partial(DataLoader, train, 64, True), stock)

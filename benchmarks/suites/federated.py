@@ -99,12 +99,10 @@ def rounds(scratch: Path) -> None:
 
     images, labels = idx("train-images-idx3-ubyte.gz", 16), idx("train-labels-idx1-ubyte.gz", 8)
     np.savez(scratch / "fashion.npz", train_images=images.reshape(-1, 28, 28), train_labels=labels)
-    ours = {}
-    for format in ("hdf5", "zarr"):
-        stats = _build(scratch, format, "fashion.npz", format).stats["image"]
-        clients = shardmill.open_partition(_stage(scratch, format, CLIENTS))
-        steps = [v2.ToDtype(torch.float32, scale=True), v2.Normalize(stats.mean, stats.std)]
-        ours[format] = harness.seconds(lambda c=clients, s=steps: _round(c, v2.Compose(s)), 9)
+    stats = _build(scratch, "fashion", "fashion.npz").stats["image"]
+    clients = shardmill.open_partition(_stage(scratch, "fashion", CLIENTS))
+    steps = [v2.ToDtype(torch.float32, scale=True), v2.Normalize(stats.mean, stats.std)]
+    taken = harness.seconds(lambda: _round(clients, v2.Compose(steps)), 9)
     clients.export(scratch / "rows.npz")
     peers = harness.call(
         "benchmarks.peers.flower:rounds",
@@ -115,10 +113,8 @@ def rounds(scratch: Path) -> None:
         std=stats.std[0],
     )
     for (peer, settings), target in zip(peers.items(), (4, 80, 2), strict=True):
-        best = min(settings, key=settings.get)
-        for format, taken in ours.items():
-            work = f"a round of {CLIENTS} clients, {format}"
-            harness.ratio(work, ROWS / taken, f"{peer}, {best}", ROWS / settings[best], target)
+        best, work = min(settings, key=settings.get), f"a round of {CLIENTS} clients"
+        harness.ratio(work, ROWS / taken, f"{peer}, {best}", ROWS / settings[best], target)
 
 
 def splits(scratch: Path) -> None:
@@ -131,9 +127,7 @@ def splits(scratch: Path) -> None:
     }
     np.savez(scratch / "flower.npz", **columns)
     np.savez(scratch / "table.npz", **{f"train_{name}": got for name, got in columns.items()})
-    data = {
-        format: _build(scratch, "t" + format, "table.npz", format) for format in ("hdf5", "zarr")
-    }
+    data = _build(scratch, "table", "table.npz")
     theirs = _BY_LABEL | {"num_partitions": 1000, "alpha": 0.5, "min_partition_size": 1}
     large = ("dirichlet", {"clients": 1000, "alpha": 0.5}, "Dirichlet", theirs)
     cases = [large, *SCHEMES]
@@ -145,18 +139,13 @@ def splits(scratch: Path) -> None:
     )
     for case, peer in zip(cases, peers, strict=True):
         scheme, options, kind, _ = case
-        for format in data if case is large else ["hdf5"]:
 
-            def split(
-                dataset: Any = data[format], scheme: str = scheme, options: Any = options
-            ) -> int:
-                return len(
-                    [len(client["train"]) for client in dataset.partition(scheme, **options)]
-                )
+        def split(scheme: str = scheme, options: Any = options) -> int:
+            return len([len(client["train"]) for client in data.partition(scheme, **options)])
 
-            work = f"{scheme} split for {split():,} clients, {format}"
-            rate, target = 1 / harness.seconds(split, 15), 100 if case is large else 20
-            harness.ratio(work, rate, f"Flower's {kind}", 1 / peer, target, "splits/s")
+        work = f"{scheme} split for {split():,} clients"
+        rate, target = 1 / harness.seconds(split, 15), 100 if case is large else 20
+        harness.ratio(work, rate, f"Flower's {kind}", 1 / peer, target, "splits/s")
 
 
 def at_scale(scratch: Path) -> None:
@@ -169,7 +158,7 @@ def at_scale(scratch: Path) -> None:
             train_writer=random.integers(0, rows // 100, rows),
             train_age=random.random(rows, np.float32),
         )
-        _build(scratch, "large", "large.npz", "hdf5")
+        _build(scratch, "large", "large.npz")
         found.append(harness.call(f"{__name__}:measure", scratch=scratch, clients=rows // 100))
     for work, (small_time, small_peak) in found[0].items():
         large_time, large_peak = found[1][work]
@@ -216,8 +205,8 @@ def _round(clients: shardmill.Partition, transform: v2.Compose) -> None:
             pass
 
 
-def _build(scratch: Path, name: str, file: str, format: str) -> shardmill.Dataset:
-    options = {"input": file, "reader": "npz", "format": format}
+def _build(scratch: Path, name: str, file: str) -> shardmill.Dataset:
+    options = {"input": file, "reader": "npz"}
     out = scratch / "data/shards" / name
     materialize.run(parse_entry("materialize", options, Place("benchmark")), scratch, out)
     return shardmill.open_dataset(out)

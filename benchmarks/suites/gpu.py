@@ -70,7 +70,7 @@ def run(scratch: Path) -> None:
         torch.cuda.synchronize()
 
     alone, fed = (harness.seconds(partial(epoch, batches), 7) for batches in (ready, loader))
-    harness.figure("ResNet-18 step spent waiting (target: under 2%)", f"{1 - alone / fed:.1%}")
+    harness.figure("ResNet-18 step spent waiting", f"{1 - alone / fed:.1%}", "under 2%")
 
 
 def _drain(batches: Iterable) -> None:

@@ -4,7 +4,8 @@ The corpus is 1 GB of real documents in 100 files, tokenized for GPT-2. The fold
 generated JPEGs of 64×64 in 100 classes. The new 1% is one file, or one run of names, in the middle.
 Start-up is the same command's time for a tiny input, and is taken off both sides. `shardmill build`
 reports to a running Prefect server, except for the small files. Disk is sampled 20 times a second.
-Dask workers are warm processes of one thread. `SHARDMILL_SCALE=0.1` runs a tenth of all this.
+The stages alone are timed without imports, and Dask workers are warm processes of one thread.
+`SHARDMILL_SCALE=0.1` runs a tenth of all this.
 
 These costs say what limits 64 workers and 10 TB; neither has been run. The stage's own process
 spends 10 to 16 ms on a unit, its start included, and a unit of 32 MiB of text is about a second of
@@ -47,6 +48,7 @@ from shardmill.workspace.stage import run_stage
 SCALE = float(os.environ.get("SHARDMILL_SCALE", 1))
 KEPT = Path(tempfile.gettempdir()) / "shardmill-growth"
 UNITS, SHARDS = f"{STATE}/units", "data/shards/all"
+LIBRARIES = "h5py", "distributed"
 TEXT = {"input": "input", "reader": "table", "text": "text", "tokenizer": "openai-community/gpt2"}
 
 
@@ -117,7 +119,7 @@ def run(scratch: Path) -> None:
 
 def stages(root: str, sections: list[str]) -> tuple[float, float]:
     """The seconds of the stages alone, and those that their own process computed."""
-    for module in (*(f"shardmill.tasks.{section}" for section in sections), "h5py"):
+    for module in (*(f"shardmill.tasks.{section}" for section in sections), *LIBRARIES):
         import_module(module)
     if "tokenize" in sections:
         import_module("transformers").AutoTokenizer  # noqa: B018 (It is imported on first use.)
@@ -173,22 +175,18 @@ def _growth(case: Case, scratch: Path) -> None:
             again = build(root)
             share = max(0, again - start_up) / (whole - start_up)
             times = f"{again:.2f} s after {whole:.1f} s, with {start_up:.2f} s of start-up"
-            figure(f"{case.name}, 1% more, {way}", f"{times}: {_within(share, 0.05, '.1%')}")
+            figure(f"{case.name}, 1% more, {way}", f"{share:.1%}: {times}", "at most 5%")
             if before:
                 more = [new / old - 1 for old, new in zip(before, _kept(root), strict=True)]
                 for what, share in zip(("stored", "pushed"), more, strict=True):
-                    figure(f"{case.name}, 1% more, {what}", _within(share, 0.05, "+.1%"))
-                times = _within(peak[0] / output, 1.3, ".2f")
-                figure(f"{case.name}, peak disk with the unit cache, in outputs", times)
+                    figure(f"{case.name}, 1% more, {what}", f"{share:+.1%}", "at most 5%")
+                times = f"{peak[0] / output:.2f} times the output"
+                figure(f"{case.name}, peak disk with the unit cache", times, "at most 1.3")
             grown.add(read_manifest(root / SHARDS).checksum)
     with _workspace(case, case.size, scratch) as root:
         _add(case, case.size, "more", root)
         _stages(case, root)
         assert grown == {read_manifest(root / SHARDS).checksum}, "A clean build has other bytes."
-
-
-def _within(value: float, most: float, style: str) -> str:
-    return f"{value:{style}} (at most {most:{style}}, {'met' if value <= most else 'MISSED'})"
 
 
 def _kept(root: Path) -> tuple[int, int]:
@@ -250,8 +248,8 @@ def _workers(scratch: Path) -> None:
             shards = len(read_manifest(root / SHARDS).splits["train"])
             listed = (root / SHARDS / MANIFEST).stat().st_size
         (one, _), (two, own) = times
-        verdict = f"{one / two:.2f}× (at least 1.7×, {'met' if one / two >= 1.7 else 'MISSED'})"
-        figure(f"{case.name}, Dask", f"one worker {one:.1f} s, two {two:.1f} s: {verdict}")
+        gain = f"{one / two:.2f}×: {one:.1f} s with one, {two:.1f} s with two"
+        figure(f"{case.name}, a second Dask worker", gain, "at least 1.7×")
         figure(
             f"{case.name}, each of {shards} units",
             f"{1000 * one / shards:.0f} ms with one worker; {1000 * own / shards:.1f} ms of CPU in "
@@ -265,6 +263,6 @@ def _small_files(scratch: Path) -> None:
         for place in (UNITS, SHARDS):
             shutil.rmtree(root / place)
         whole, idle = (_timed(root, "shardmill", "build") for _ in range(2))
-    times = f"{whole:.1f} s for a stage of {stage:.1f} s: {_within(whole / stage, 4, '.1f')}"
-    figure(f"{ICONS.size:,} small files through `shardmill build`", times)
+    times = f"{whole:.1f} s for a stage of {stage:.1f} s"
+    figure(f"{ICONS.size:,} small files through `shardmill build`", times, "at most 4×")
     figure("the same with nothing to do", f"{idle:.1f} s")

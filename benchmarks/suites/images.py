@@ -8,7 +8,7 @@ FFCV gets the best of its worker counts, of torch's thread counts and of two way
 `RandomTranslate` is the padded crop. torchvision holds its images in memory, and gets the best of
 v1 on PIL images and v2 on tensors, with no workers and with one for each core. It is timed on a
 part of the rows, since its rate does not depend on their number. The lines for single transforms
-have no flip or crop besides, and are for HDF5. An own step is a Pillow filter, which takes the slow
+have no flip or crop besides. An own step is a Pillow filter, which takes the slow
 path; both sides then run the same v1 pipeline.
 """
 
@@ -63,7 +63,6 @@ def run(scratch: Path) -> None:
     images.against_ffcv("3×32×32, crop, flip, normalise", 256, crop(32), "crop", 5)
     work = "3×32×32, crop, flip, rotate, normalise"
     images.against_torchvision(work, lambda t: [*crop(32)(t), t.RandomRotation(15)], 30)
-    del images.splits["zarr"]
     for name, steps in SINGLE.items():
         images.against_torchvision(f"3×32×32, {name}, normalise", steps, 2)
     images.against_workers("3×32×32, crop, flip, an own step", crop(32))
@@ -74,7 +73,6 @@ def run(scratch: Path) -> None:
     images.against_ffcv(
         work, 64, lambda t: [t.RandomResizedCrop(224), t.RandomHorizontalFlip()], "resized crop", 2
     )
-    del images.splits["zarr"]
     work = "3×224×224, RandomResizedCrop, an own step"
     images.against_workers(work, lambda t: [t.RandomResizedCrop(224)])
 
@@ -84,7 +82,7 @@ def _own_step(picture: Any) -> Any:
 
 
 class _Images:
-    """Generated images in both of shardmill's formats, and in a file for FFCV to convert."""
+    """Generated images in shards, and in a file for FFCV to convert."""
 
     def __init__(self, scratch: Path, rows: int, size: int, channels: int) -> None:
         self.folder = scratch / "images"
@@ -95,12 +93,10 @@ class _Images:
         np.save(self.folder / "pixels.npy", self.pixels)
         labels = np.arange(rows) % 10
         np.savez(self.folder / "all.npz", train_images=self.pixels, train_labels=labels)
-        self.splits = {}
-        for format in "hdf5", "zarr":
-            options = {"input": "all.npz", "reader": "npz", "format": format}
-            entry = parse_entry("materialize", options, Place("benchmark"))
-            materialize.run(entry, self.folder, self.folder / format)
-            self.splits[format] = shardmill.open_dataset(self.folder / format)["train"]
+        options = {"input": "all.npz", "reader": "npz"}
+        entry = parse_entry("materialize", options, Place("benchmark"))
+        materialize.run(entry, self.folder, self.folder / "shards")
+        self.train = shardmill.open_dataset(self.folder / "shards")["train"]
 
     def against_ffcv(
         self, work: str, batch_size: int, steps: Steps, augment: str | None, target: float
@@ -124,7 +120,7 @@ class _Images:
         transform = self._pipeline(v1, lambda t: [*steps(t), _own_step])
         theirs = torchvision_loader.rates(self.pixels[:2048], 128, {"PIL images": transform})
         best, workers = max(theirs, key=theirs.get), worker_counts()[-1]
-        rows = self.splits["hdf5"].subset(range(min(len(self.pixels), 16_384)))
+        rows = self.train.subset(range(min(len(self.pixels), 16_384)))
         loader = rows.loader(128, True, transform=transform, num_workers=workers, as_tuple=True)
         line = f"{work}, normalise, batch 128, num_workers={workers}"
         harness.ratio(line, rate(loader), f"torchvision ({best})", theirs[best], 1)
@@ -141,7 +137,6 @@ class _Images:
         self, work: str, size: int, steps: Steps, peer: str, theirs: dict[str, float], target: float
     ) -> None:
         best, transform = max(theirs, key=theirs.get), self._pipeline(v2, steps)
-        for format, split in self.splits.items():
-            loader = split.loader(size, shuffle=True, seed=0, transform=transform, as_tuple=True)
-            line = f"{work}, batch {size}, {format}"
-            harness.ratio(line, rate(loader), f"{peer} ({best})", theirs[best], target)
+        loader = self.train.loader(size, shuffle=True, seed=0, transform=transform, as_tuple=True)
+        line = f"{work}, batch {size}"
+        harness.ratio(line, rate(loader), f"{peer} ({best})", theirs[best], target)

@@ -12,7 +12,6 @@ split's, for 10 classes stored in order. A perfect shuffle has some too, by chan
 
 import json
 import os
-import shutil
 import threading
 import time
 from collections.abc import Iterator
@@ -29,25 +28,20 @@ MEMORY = 1536 << 20
 
 
 def run(scratch: Path) -> None:
-    for format in ("hdf5", "zarr"):
-        path = generated.write_train(scratch / format, _shards(), format)
-        os.sync()
-        ours, bare = [], []
-        with _memory_limit() as group:
-            for threads in (2, 8, 32):
-                bare.append(
-                    harness.call(f"{__name__}:bare", path=path, group=group, threads=threads)
-                )
-                ours.append(harness.call(f"{__name__}:epoch", path=path, group=group))
-        size, best = SHARDS * SHARD_ROWS * np.prod(SHAPE) / 1e6, min(x["seconds"] for x in ours)
-        work = f"6 GiB, cold, {'1.5 GiB of memory' if group else 'memory not limited'}, {format}"
-        harness.ratio(work, size / best, "bare reads", size / min(bare), 0.7, "MB/s")
-        private, first = (max(x[name] for x in ours) for name in ("private", "first"))
-        harness.figure("private memory (target: under 1 GB)", f"{private / 1e9:.2f} GB")
-        harness.figure("open_dataset to first batch (target: under 1 s)", f"{first:.2f} s")
-        if format == "zarr":
-            _shuffle_quality(path)
-        shutil.rmtree(path)
+    path = generated.write_train(scratch / "large", _shards())
+    os.sync()
+    ours, bare = [], []
+    with _memory_limit() as group:
+        for threads in (2, 8, 32):
+            bare.append(harness.call(f"{__name__}:bare", path=path, group=group, threads=threads))
+            ours.append(harness.call(f"{__name__}:epoch", path=path, group=group))
+    size, best = SHARDS * SHARD_ROWS * np.prod(SHAPE) / 1e6, min(x["seconds"] for x in ours)
+    work = f"6 GiB, cold, {'1.5 GiB of memory' if group else 'memory not limited'}"
+    harness.ratio(work, size / best, "bare reads", size / min(bare), 0.7, "MB/s")
+    private, first = (max(x[name] for x in ours) for name in ("private", "first"))
+    harness.figure("private memory", f"{private / 1e9:.2f} GB", "under 1 GB")
+    harness.figure("from `open_dataset` to the first batch", f"{first:.2f} s", "under 1 s")
+    _shuffle_quality(path)
 
 
 def epoch(path: str, group: str | None) -> dict[str, float]:

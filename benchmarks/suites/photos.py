@@ -60,13 +60,12 @@ def run(scratch: Path) -> None:
     _against_best("`jpeg`, crop and flip", jpeg, "FFCV", ffcv["loading"], 2)
     size = sum(file.stat().st_size for file in (scratch / "jpeg").rglob("*"))
     text = f"{size / 1e6:.1f} MB; FFCV: {ffcv['bytes'] / 1e6:.1f} MB"
-    harness.figure("`jpeg`, stored (target: no more than FFCV)", text)
+    harness.figure("`jpeg`, stored", text, "no more than FFCV")
     for store, target in ("original", 2), ("jpeg", 1):
         _against_best(f"building `{store}`", built[store], "FFCV", ffcv["writing"], target)
 
     peak = ours("private_memory", path=_large(photos, scratch / "large"))
-    work = "private memory over 10 GB of JPEGs (target: under 1.5 GB)"
-    harness.figure(work, f"{peak / 1e9:.2f} GB")
+    harness.figure("private memory over 10 GB of JPEGs", f"{peak / 1e9:.2f} GB", "under 1.5 GB")
 
 
 def build(folder: str) -> dict[str, float]:
