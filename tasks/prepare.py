@@ -19,6 +19,8 @@ from typing import TYPE_CHECKING, Any
 import xxhash
 
 from shardmill.base.cache import cache_folder, recall, remember, turn
+from shardmill.base.cache.entries import Hold
+from shardmill.base.cache.space import Limit, chosen_limit, keep_within, trim
 from shardmill.base.errors import ShardmillError
 from shardmill.base.terminal import printable
 from shardmill.catalog import CATALOG, lookup
@@ -38,24 +40,28 @@ if TYPE_CHECKING:
 _PLACE = Place("prepare()")
 
 
-def prepare(input: str | os.PathLike[str], **options: Any) -> "Dataset":
+def prepare(
+    input: str | os.PathLike[str], *, cache_limit: Limit = None, **options: Any
+) -> "Dataset":
     """Open a catalog data set by name, or a local input with `reader=`, building it if need be.
 
     The options are those of the `download`, `tokenize` and `materialize` entries of `params.yaml`;
     text is tokenized where there is a `tokenizer`, and own code comes from `./steps`. A change of
     an option, of that code, of the input's bytes or of shardmill's release builds it anew.
-    Processes that ask together share one build.
+    Processes that ask together share one build. Other things in the cache give way to it, as far
+    as `cache_limit` asks.
     If anything was dropped, cut or filled, it prints the build's summary to standard error.
     """
     from shardmill.api.opening import open_dataset
 
-    data = open_dataset(build(input, options))
+    held = build(input, options, chosen_limit(cache_limit))
+    data = open_dataset(held.path)
     if data.manifest.counts:
         print(printable(f"shardmill: {input}: {summary(data.manifest)}"), file=sys.stderr)
     return data
 
 
-def build(input: str | os.PathLike[str], options: dict[str, Any]) -> Path:
+def build(input: str | os.PathLike[str], options: dict[str, Any], limit: int | None = None) -> Hold:
     """The folder of the dataset that `prepare` opens."""
     options, path = dict(options), Path(input).expanduser()
     named = isinstance(input, str) and input in CATALOG
@@ -92,19 +98,20 @@ def build(input: str | os.PathLike[str], options: dict[str, Any]) -> Path:
         wanted = [(source.filename, source.checksum or source.url) for source in entry.sources]
         key = _key(name, wanted, entry.options)
         fetch = partial(import_module("shardmill.tasks.download").run, entry, Path.cwd())
-        path = _made("download", f"{name}-{key}", fetch) / listed.within
     else:
         key, unchanged = _fingerprint(path)
 
     def make(out: Path) -> None:
-        entry = parse_entry(section, options | {"input": str(path)}, _PLACE)
+        held = _made("download", f"{name}-{key}", fetch, limit) if download else Hold(path)
+        source = held.path / listed.within if download else path
+        entry = parse_entry(section, options | {"input": str(source)}, _PLACE)
         with building(out) as site:
             import_module(f"shardmill.tasks.{section}").store(entry, *stored, Path.cwd(), site)
             if unchanged and not unchanged():
                 raise ShardmillError(f"{path} changed while it was being read. Call this again.")
 
     options.pop("input", None)
-    return _made("materialize", f"{name}-{_key(key, options, storage, *code)}", make)
+    return _made("materialize", f"{name}-{_key(key, options, storage, *code)}", make, limit)
 
 
 def _take(options: dict[str, Any], *kinds: type) -> dict[str, Any]:
@@ -120,14 +127,17 @@ def _key(*parts: Any) -> str:
     return xxhash.xxh3_128_hexdigest(text.encode())
 
 
-def _made(kind: str, name: str, make: Callable[[Path], object]) -> Path:
+def _made(kind: str, name: str, make: Callable[[Path], object], limit: int | None) -> Hold:
     """A folder of the cache, which `make` writes whole if it is not there."""
     out = cache_folder() / "prepared" / kind / name
+    held = Hold(out)
+    keep_within(cache_folder(), limit)
     if not out.exists():
         with turn(out):
             if not out.exists():
                 make(out)
-    return out
+                trim(cache_folder(), limit)
+    return held
 
 
 def _fingerprint(path: Path) -> tuple[str, Callable[[], bool]]:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -55,3 +56,12 @@ def doc_blocks(page, language):
     """The fenced code blocks of one language on a page of the manual."""
     text = (ROOT / page).read_text(encoding="utf-8")
     return re.findall(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+
+
+def disk_use(folder):
+    """The bytes that `du` counts."""
+    return (
+        1024 * int(subprocess.check_output(["du", "-sk", folder]).split()[0])
+        if folder.exists()
+        else 0
+    )

@@ -191,7 +191,7 @@ def test_a_workspace_below_the_root_of_its_repository(origin, repo):
     config = Path("mill/.dvc/config")
     config.write_text(config.read_text().replace(str(origin.storage), "../../absent"))
     shell("git init; git add .; git commit -m Data; git tag v", ".")
-    assert contents(versions.fetch(f"mill/{SHARDS}", None, "v")) == origin.built["data-v2"]
+    assert contents(versions.fetch(f"mill/{SHARDS}", None, "v").path) == origin.built["data-v2"]
 
 
 def test_a_remote_that_only_its_workspace_can_find(repo):
@@ -211,11 +211,11 @@ def test_a_faulty_remote_is_never_cached_and_a_damaged_cache_heals(origin, repo,
     with pytest.raises(ShardmillError, match=f"copy of {SHARDS}/{name} is damaged"):
         open_dataset(SHARDS, repo=repo, rev="data-v1")
     file.write_bytes(content)
-    folder = versions.fetch(SHARDS, repo, "data-v1")
+    folder = versions.fetch(SHARDS, repo, "data-v1").path
     (folder / name).chmod(0o644)
     (folder / name).write_bytes(content[::-1])
     shutil.rmtree(folder)
-    assert contents(versions.fetch(SHARDS, repo, "data-v1")) == origin.built["data-v1"]
+    assert contents(versions.fetch(SHARDS, repo, "data-v1").path) == origin.built["data-v1"]
 
 
 def test_wrong_names(repo):

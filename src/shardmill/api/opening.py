@@ -44,4 +44,4 @@ def _local(path: Folder, repo: Folder | None, rev: str | None) -> Path:
         return Path(path).expanduser()
     from shardmill.versions.fetching import fetch
 
-    return fetch(path, repo, rev)
+    return fetch(path, repo, rev).path

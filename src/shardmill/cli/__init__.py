@@ -9,6 +9,7 @@ import typer
 from shardmill.base.credentials import public
 from shardmill.base.errors import ShardmillError
 from shardmill.cli.add import add
+from shardmill.cli.cache import cache
 from shardmill.cli.compare import compare
 from shardmill.cli.export import export
 from shardmill.cli.pipeline import build, init, serve, stage
@@ -21,7 +22,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (init, add, build, serve, stage, show, verify, export, compare):
+for command in (init, add, build, serve, stage, show, verify, export, compare, cache):
     app.command()(command)
 
 

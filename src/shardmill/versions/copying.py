@@ -14,6 +14,9 @@ from typing import Any
 from dvc.api import DVCFileSystem
 from dvc.config_schema import RelPath
 
+from shardmill.base.cache import cache_folder
+from shardmill.base.cache.entries import Hold, on_disk
+from shardmill.base.cache.space import trim
 from shardmill.base.errors import ShardmillError, suggest
 from shardmill.base.locks import locked
 
@@ -21,11 +24,12 @@ _TRANSFERS = 8
 _NOT_PUSHED = "Check that its author ran `dvc push`, and that you can read the DVC remote."
 
 
-def copy(repo: str, commit: str, path: str, home: str) -> None:
+def copy(repo: str, commit: str, path: str, home: str, limit: int | None) -> None:
     """Make `home/commit/path`, downloading only files that no other version has brought."""
+    # This process outlives a killed caller, whose locks then no longer keep others out.
+    version, lock = Hold(Path(home, commit)), Path(home, "copying.lock")
     objects = Path(home, "objects")
-    # This process outlives a killed caller, whose lock then no longer keeps the next one out.
-    with locked(Path(home, "copying.lock")), tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch:
         # DVC would leave a clone and its index behind for every call.
         tempfile.tempdir = os.environ["DVC_SITE_CACHE_DIR"] = scratch
         remote = DVCFileSystem(repo, rev=commit, subrepos=True)
@@ -35,16 +39,28 @@ def copy(repo: str, commit: str, path: str, home: str) -> None:
         else:
             _refuse_relative_remote(remote.repo.config)
         files = _listing(remote, str(top / path))
-        _download(remote, files, objects, Path(home, "partial"))
-        for info in files:
-            link = Path(home, commit, Path(info["name"]).relative_to(top))
-            original = objects / info["md5"]
+
+        def place(info: dict[str, Any]) -> None:
+            link = version.path / Path(info["name"]).relative_to(top)
             link.parent.mkdir(parents=True, exist_ok=True)
             link.unlink(missing_ok=True)
             try:
-                os.link(original, link)
+                os.link(objects / info["md5"], link)
             except OSError:  # Not every file system has hard links.
-                shutil.copy(original, link)
+                shutil.copy(objects / info["md5"], link)
+
+        # What an older version has brought is linked before that version can give way to the rest.
+        absent = []
+        with locked(lock), ThreadPoolExecutor(_TRANSFERS) as threads:
+            sound = threads.map(_sound, [objects / info["md5"] for info in files])
+            for info, present in zip(files, sound, strict=True):
+                (place if present else absent.append)(info)
+        trim(cache_folder(), limit, sum(on_disk(info.get("size") or 0) for info in absent))
+        with locked(lock):
+            _download(remote, absent, objects, Path(home, "partial"))
+            for info in absent:
+                place(info)
+        trim(cache_folder(), limit)
 
 
 def _download(

@@ -18,6 +18,8 @@ from tempfile import TemporaryDirectory
 import xxhash
 
 from shardmill.base.cache import cache_folder, recall, remember, turn
+from shardmill.base.cache.entries import Hold
+from shardmill.base.cache.space import Limit, chosen_limit
 from shardmill.base.credentials import public
 from shardmill.base.errors import ShardmillError, suggest
 
@@ -30,9 +32,12 @@ class _Unreachable(Exception):
 
 
 def fetch(
-    path: str | os.PathLike[str], repo: str | os.PathLike[str] | None, rev: str | None
-) -> Path:
-    """A read-only copy of `path` at `rev`, fetched once however many processes ask.
+    path: str | os.PathLike[str],
+    repo: str | os.PathLike[str] | None,
+    rev: str | None,
+    cache_limit: Limit = None,
+) -> Hold:
+    """A hold on a read-only copy of `path` at `rev`, fetched once however many processes ask.
 
     `repo` is a git address or a folder; by default it is the workspace that holds `path`. `rev` is
     a tag, branch or commit; by default, the repository's HEAD. Two paths from one commit keep their
@@ -42,14 +47,15 @@ def fetch(
     home = cache_folder() / "versions" / _key(public(repo))
     commit = _resolve(repo, "HEAD" if rev is None else str(rev), home)
     target, done = home / commit / inside, home / "fetched" / f"{commit}-{_key(inside)}"
+    held, limit = Hold(target), chosen_limit(cache_limit)
     if not (done.exists() and target.exists()):
         # One turn for the whole repository, because its versions share files.
         with turn(home):
             if not (done.exists() and target.exists()):
                 done.unlink(missing_ok=True)
-                _copy(repo, commit, inside, home, rev)
+                _copy(repo, commit, inside, home, rev, limit)
                 remember(done, inside)
-    return target
+    return held
 
 
 def _locate(path: str | os.PathLike[str], repo: str | os.PathLike[str] | None) -> tuple[str, str]:
@@ -127,8 +133,10 @@ def _git(*arguments: str, timeout: float | None = None) -> str:
     return done.stdout
 
 
-def _copy(repo: str, commit: str, inside: str, home: Path, rev: str | None) -> None:
-    job = {"repo": repo, "commit": commit, "path": inside, "home": str(home)}
+def _copy(
+    repo: str, commit: str, inside: str, home: Path, rev: str | None, limit: int | None
+) -> None:
+    job = {"repo": repo, "commit": commit, "path": inside, "home": str(home), "limit": limit}
     # -P: a `dvc.py` or `json.py` in the user's folder must not stand in for the library.
     done = _run([sys.executable, "-P", "-m", f"{__package__}.copying"], json.dumps(job))
     if done.returncode:

@@ -1,8 +1,4 @@
-"""Blocks on disk by their content, for all processes that share the cache.
-
-A block's file ends in a checksum of its key and bytes. So it is written in place and never synced:
-what a kill, a full disk or a power cut leaves of it counts as absent.
-"""
+"""Blocks on disk by their content, for all processes that share the cache."""
 
 import atexit
 import fcntl
@@ -10,7 +6,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -18,7 +14,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from shardmill.base.cache import cache_folder
+from shardmill.base.cache import cache_folder, sealed
 from shardmill.base.cache.entries import BLOCK_SUFFIX, on_disk
 from shardmill.base.cache.space import Limit, chosen_limit, keep_within, space
 
@@ -27,7 +23,6 @@ BACKLOG_BYTES = 512 << 20
 PATIENCE = 10.0
 """The seconds to wait for a block that another process is fetching. It may have been stopped."""
 
-_SEAL_BYTES = 8
 _WRITTEN_TOGETHER = 16
 _PAUSE = 60.0
 """The seconds for which nothing is written once the cache or the disk is full."""
@@ -82,20 +77,7 @@ class BlockCache:
         path = self._path(key)
         if waiting := _writer.waiting.get(path):
             return waiting[1]
-        try:
-            descriptor = os.open(path, os.O_RDONLY)
-        except OSError:
-            return None
-        try:
-            content = os.read(descriptor, os.fstat(descriptor).st_size)
-            with suppress(OSError):  # The file may be another user's.
-                os.utime(descriptor)
-        except OSError:
-            return None
-        finally:
-            os.close(descriptor)
-        data = np.frombuffer(content, np.uint8)[:-_SEAL_BYTES]
-        return data if content[-_SEAL_BYTES:] == _seal(path, data) else None
+        return sealed.read(path)
 
     def put(self, key: str, data: Any) -> None:
         """Keep a buffer that will not change, if there is room. This never waits for the disk."""
@@ -110,26 +92,27 @@ class BlockCache:
     def _keep(self, key: str, data: np.ndarray, claimed: bool) -> bool:
         return self._has_room() and _writer.add(self._path(key), (self, data, claimed))
 
-    def _write(self, blocks: dict[str, np.ndarray]) -> None:
+    def _write(self, blocks: dict[str, np.ndarray], sealer: sealed.Sealer) -> None:
+        made: dict[str, int] = {}
         try:
-            with ExitStack() as files:
-                made = self._make_files(blocks, files)
-                for path, descriptor in made.items():
-                    parts = [blocks[path].data, _seal(path, blocks[path])]
-                    if os.writev(descriptor, parts) < sum(map(len, parts)):
-                        raise OSError("The disk is full.")
+            self._make_files(blocks, made)
+            for path, descriptor in made.items():
+                sealer.write(descriptor, path, blocks[path])
             if len(made) == len(blocks):
                 return
         except OSError:
-            for path in blocks:
+            for path in made:
                 with suppress(OSError):
                     Path(path).unlink()
+        finally:
+            for descriptor in made.values():
+                with suppress(OSError):  # A network's file system reports a full disk only now.
+                    os.close(descriptor)
         self._paused_until = time.time() + _PAUSE
 
-    def _make_files(self, blocks: dict[str, np.ndarray], files: ExitStack) -> dict[str, int]:
+    def _make_files(self, blocks: dict[str, np.ndarray], made: dict[str, int]) -> None:
         """Open a file for each block that fits. It has its size before anyone can count again."""
-        sizes = {path: len(data) + _SEAL_BYTES for path, data in blocks.items()}
-        made = {}
+        sizes = {path: sealed.file_size(data) for path, data in blocks.items()}
         with space(self.root, self.limit) as found:
             Path(self._prefix).mkdir(exist_ok=True)
             room = found.reserve(sum(map(on_disk, sizes.values())), self._opened)
@@ -137,16 +120,8 @@ class BlockCache:
                 if on_disk(size) <= room:
                     room -= on_disk(size)
                     made[path] = os.open(path, os.O_WRONLY | os.O_CREAT, 0o666)
-                    files.callback(os.close, made[path])
                     os.ftruncate(made[path], size)
             found.add(-room)
-        return made
-
-
-def _seal(path: str, data: np.ndarray) -> bytes:
-    digest = xxhash.xxh3_64(path.rpartition("/")[2].encode())
-    digest.update(data.data)
-    return digest.digest()
 
 
 _Waiting = tuple[BlockCache, np.ndarray, bool]
@@ -206,16 +181,18 @@ class _Writer:
             self._changed.wait_for(lambda: not self.waiting, timeout)
 
     def _run(self) -> None:
+        sealer = sealed.Sealer()
         while True:
-            self._write_some()
+            self._write_some(sealer)
 
-    def _write_some(self) -> None:
+    def _write_some(self, sealer: sealed.Sealer) -> None:
         with self._changed:
             self._changed.wait_for(lambda: self.waiting)
             taken = dict(islice(self.waiting.items(), _WRITTEN_TOGETHER))
         for cache in {block[0] for block in taken.values()}:
             if cache._has_room():
-                cache._write({path: block[1] for path, block in taken.items() if block[0] is cache})
+                its = {path: block[1] for path, block in taken.items() if block[0] is cache}
+                cache._write(its, sealer)
         for path, (cache, _, claimed) in taken.items():
             if claimed:
                 self.release(cache.root, path)

@@ -2,6 +2,7 @@
 
 An entry is a block, `blocks/KEY.block`, or a folder: `versions/REPOSITORY/COMMIT` or
 `prepared/STAGE/NAME-KEY`. Beside a folder lies `FOLDER.used`, which its users lock and touch.
+A repository's files that belong to no version are one entry, `versions/REPOSITORY/objects`.
 Nothing else is ever removed, so the cache may share a folder with other things.
 """
 
@@ -20,13 +21,13 @@ from shardmill.base.errors import ShardmillError
 from shardmill.base.locks import locked
 
 BLOCK_SUFFIX = ".block"
+PAGE = 4096
 
 # A folder's name, and those of its locks and of what a killed build leaves.
 _FOLDERS = {
-    "versions": re.compile(r"\.?([0-9a-f]{40}|[0-9a-f]{64})(\.used|\.partial)?"),
+    "versions": re.compile(r"([0-9a-f]{40}|[0-9a-f]{64})(\.used|\.partial)?"),
     "prepared": re.compile(r"(.*-[0-9a-f]{32})(\.used|\.lock|\.new|(\.new)?\.partial)?", re.DOTALL),
 }
-_PAGE = 4096
 _LISTING = 256
 """More than a file's name adds to its folder."""
 
@@ -47,7 +48,8 @@ class Hold:
     """
 
     def __init__(self, path: Path) -> None:
-        root, path = cache_folder().resolve(), path.resolve()
+        self.path = path
+        root, path = cache_folder().resolve(), Path(os.path.realpath(path))
         parts = path.relative_to(root).parts[:3] if path.is_relative_to(root) else ()
         if len(parts) == 3 and parts[0] in _FOLDERS and _FOLDERS[parts[0]].fullmatch(parts[2]):
             with suppress(OSError):  # Who may not write to the cache can still read it.
@@ -68,13 +70,13 @@ class Hold:
 
 def on_disk(size: int) -> int:
     """The most that a file of `size` bytes adds to the cache."""
-    return -(-size // _PAGE) * _PAGE + _LISTING
+    return -(-size // PAGE) * PAGE + _LISTING
 
 
 def survey(root: Path) -> tuple[list[Entry], int]:
     """The entries, least recently used first, and the size of the whole cache."""
     entries, seen = [], set[int]()
-    total = 8 * _PAGE  # The top folders, and the files that keep count.
+    total = 8 * PAGE  # The top folders, and the files that keep count.
     with suppress(FileNotFoundError), os.scandir(root / "blocks") as files:
         for file in files:
             with suppress(FileNotFoundError):
@@ -84,8 +86,8 @@ def survey(root: Path) -> tuple[list[Entry], int]:
                     entries.append(Entry(status.st_mtime, "blocks", file.path, size))
     for kind in ("versions", "prepared"):
         for folder in _folders(root, kind):
-            paths = [path for path in _paths(folder) if path.exists()]
-            with suppress(FileNotFoundError, ValueError):
+            with suppress(FileNotFoundError, ValueError):  # It is going, or has nothing.
+                paths = [path for path in _paths(folder) if path.exists()]
                 used = max(path.stat().st_mtime for path in paths)
                 size = sum(_size(path, seen) for path in paths)
                 entries.append(Entry(used, kind, str(folder), size))
@@ -110,12 +112,16 @@ def evict(entry: Entry) -> int:
         if entry.kind == "blocks":
             path.unlink()
             return entry.size
+        if path.name == "objects":
+            with locked(path.parent / "copying.lock", wait=False):
+                return sum(map(_remove, _paths(path)))
         with locked(_marker(path), wait=False):
             if entry.kind == "prepared":
                 return _remove_folder(path)
             with locked(path.parent / "copying.lock", wait=False):
                 freed = sum(map(_remove, path.parent.glob(f"fetched/{path.name}-*")))
-                return freed + _remove_folder(path) + _remove_unshared(path.parent)
+                freed += _remove_folder(path)
+                return freed + sum(map(_remove, _paths(path.with_name("objects"))))
     return 0
 
 
@@ -128,14 +134,8 @@ def _remove_folder(folder: Path) -> int:
     return freed + sum(map(_remove, [aside, *others]))
 
 
-def _remove_unshared(home: Path) -> int:
-    """Remove a repository's files that are part of no version."""
-    lone = [file for file in home.glob("objects/*") if file.stat().st_nlink == 1]
-    return sum(map(_remove, [*lone, home / "partial"]))
-
-
 def _folders(root: Path, kind: str) -> set[Path]:
-    folders = set()
+    folders = set(root.glob("versions/*/objects") if kind == "versions" else ())
     for path in root.glob(f"{kind}/*/*"):
         name = path.name[1:] if path.name.endswith(".partial") else path.name
         if match := _FOLDERS[kind].fullmatch(name):
@@ -145,6 +145,9 @@ def _folders(root: Path, kind: str) -> set[Path]:
 
 def _paths(folder: Path) -> list[Path]:
     """A folder and all that belongs to it. Release 0.1 built in `NAME.new`."""
+    if folder.name == "objects":
+        lone = [file for file in folder.glob("*") if file.stat().st_nlink == 1]
+        return [*lone, *folder.parent.glob("partial/*")]
     forms = ("{}", ".{}.partial", "{}.new", ".{}.new.partial", "{}.lock", "{}.used")
     return [folder.with_name(form.format(folder.name)) for form in forms]
 

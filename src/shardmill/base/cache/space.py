@@ -98,6 +98,14 @@ def trim(root: Path, limit: int | None, room: int = 0) -> None:
         found.trim(room)
 
 
+def clear(root: Path) -> int:
+    """Remove all that is not in use, and give the bytes freed."""
+    freed = sum(map(evict, survey(root)[0]))
+    if root.exists():
+        trim(root, None)
+    return freed
+
+
 def keep_within(root: Path, limit: int | None) -> None:
     """Like `trim`, but it trusts the count, and so takes no time if there is nothing to do."""
     with suppress(OSError, ValueError):
