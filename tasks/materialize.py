@@ -12,6 +12,7 @@ from shardmill.ingest.strata import hold_out
 from shardmill.ingest.writing import summary, write_shards
 from shardmill.params.materialize import Entry
 from shardmill.store.manifest import Manifest
+from shardmill.tabular.categories import number_categories
 from shardmill.tasks.layout import unit_cache
 from shardmill.tasks.reading import drop_repeats, opened, require_train
 
@@ -40,6 +41,7 @@ def store_rows(passes: Passes, entry: Entry, site: Site) -> Manifest:
     if holdout := entry.reading.split:
         hold_out(passes, holdout)
     drop_repeats(entry.reading, passes)
+    number_categories(passes)
     written = write_shards(passes, entry.storage)
     require_train(entry.reading, written.manifest)
     return site.finish(passes, written)

@@ -43,7 +43,7 @@ def opened(reading: Reading, options: Any, root: Path, site: Site) -> Passes:
 def passes_over(source: Source, reading: Reading, site: Site) -> Passes:
     if source.encoded and reading.classes is not None:
         raise ShardmillError("These labels are numbered already: set `classes` where they are.")
-    source.asked_classes = reading.classes
+    source.asked_classes, source.label_map = reading.classes, reading.label_map
     source.wants_input_key = bool(reading.split and not reading.split.by)
     return Passes(source, site.cache, reading.unit_size)
 

@@ -150,6 +150,7 @@ def _number_tags(passes: Passes) -> None:
     source = passes.source
     labels = settled_labels(source, passes.facts("Reading tags"))
     source.classes, source.asked_classes, source.encoded = labels.classes, None, True
+    source.label_map = None
     passes.change(partial(_numbered, labels))
 
 

@@ -65,6 +65,8 @@ def store_tokens(wanted: materialize.Entry, root: Path, site: Site) -> Manifest:
     entry: Entry = params.parse_entry("tokenize", record.entry, Place(folder / RECORD))
     if reading.classes is not None:
         entry = replace(entry, reading=replace(entry.reading, classes=reading.classes))
+    if reading.label_map:
+        raise ShardmillError(f"`label_map` sees labels as read. Move it to tokenize.{folder.name}.")
     passes = tokenized(entry, root, site, reading.split)
     written = _written(passes, entry, wanted.storage)
     if not record.describes(content(entry.reading, root, passes), written.manifest):

@@ -9,6 +9,7 @@ from shardmill.api.clients import Partition, partition_dataset
 from shardmill.api.split import Split
 from shardmill.base.errors import ShardmillError, unknown
 from shardmill.loading.normalizing import Normalizer
+from shardmill.store.columns import CATEGORIES
 from shardmill.store.files import Files
 from shardmill.store.tables.windows import open_table
 
@@ -22,6 +23,9 @@ class Dataset(Mapping[str, Split]):
         self.columns, self.attributes = manifest.columns, manifest.attributes
         self.classes = manifest.classes
         """The name of each class id."""
+        self.categories: dict[str, list[str | None]] = self.attributes.get(CATEGORIES, {})
+        """For each categorical column, in the order of a batch's `categorical`: the value of each
+        id. Id 0 is None, and stands for any value that train lacks."""
         self.stats = manifest.stats
         """By column: each channel's `mean`, `std`, `min` and `max` in the train split."""
         self.counts = manifest.counts

@@ -12,19 +12,19 @@ import pyarrow as pa
 from shardmill.api.clients import Client
 from shardmill.api.split import Split
 from shardmill.base.errors import ShardmillError
-from shardmill.exports.silo_vocabulary import keep_own_tokens
+from shardmill.exports.silo_vocabulary import hidden, keep_own_tokens
 from shardmill.ingest.arrow import record_batch
 from shardmill.ingest.building import write_source
 from shardmill.ingest.drafts import Storage
 from shardmill.ingest.source import BATCH_BYTES, Source
-from shardmill.store.columns import Column, Ragged, Traits
+from shardmill.store.columns import CATEGORICAL, CATEGORIES, Column, Ragged, Traits
 from shardmill.store.manifest import ASSETS
 
 
 def write_silo(client: Client, out: Path, format: Any = None) -> None:
     """Write what the client's loaders see, with statistics of its own train rows.
 
-    All ids stay as they are, and vocabularies lose the entries that its rows do not use.
+    All ids stay as they are. Vocabularies and categories lose the entries that its rows lack.
     """
     if out.is_symlink() or (out.exists() and (not out.is_dir() or any(out.iterdir()))):
         raise ShardmillError(f"{out} exists already. Remove it, or name a new folder.")
@@ -35,6 +35,8 @@ def write_silo(client: Client, out: Path, format: Any = None) -> None:
     attributes = {key: value for key, value in data.attributes.items() if key != "windows"}
     if plan.features and "channels" in attributes and columns[plan.features[0]].role == "features":
         attributes["channels"] = [attributes["channels"][i] for i in plan.features[1][client.id]]
+    if data.categories:
+        attributes[CATEGORIES] = _own_categories(data.categories, splits.values())
     assets = {Path(name).parts[1] for name in data.manifest.files if name.startswith(f"{ASSETS}/")}
     source = Source(
         ((name, _batch(part)) for name, split in splits.items() for part in _parts(split)),
@@ -93,6 +95,19 @@ def _batch(part: Split) -> pa.RecordBatch:
             for name, column in part.columns.items()
         }
     )
+
+
+def _own_categories(categories: dict[str, Any], splits: Collection[Split]) -> dict[str, Any]:
+    """A placeholder stands for each value that these rows lack."""
+    used = [{0} for _ in categories]
+    for part in (part for split in splits for part in _parts(split)):
+        if CATEGORICAL in part.columns:
+            values = part.read(CATEGORICAL)
+            ids = values.values if isinstance(values, Ragged) else values
+            for own, column in zip(used, ids.reshape(-1, len(used)).T, strict=True):
+                own.update(np.unique(column).tolist())
+    pairs = zip(categories.items(), used, strict=True)
+    return {name: hidden(values, own) for (name, values), own in pairs}
 
 
 def _count_ids(splits: Collection[Split], names: Collection[str]) -> Counter[int]:

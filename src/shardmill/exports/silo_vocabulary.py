@@ -45,7 +45,7 @@ def keep_own_tokens(
         return count_ids(names + [f"{text}_{stream}" for text in facts.get("texts", ())])
 
     if "rules" in facts:  # They are numbered from 1.
-        source.attributes["rules"] = _hidden(facts["rules"], {n - 1 for n in count_ids(["rule"])})
+        source.attributes["rules"] = hidden(facts["rules"], {n - 1 for n in count_ids(["rule"])})
     assets.pop(nli_layout.LABEL_DICT, None)  # It counts all clients' labels.
     tokenized = TOKENIZER in assets
     if tokenized:
@@ -64,7 +64,7 @@ def keep_own_tokens(
                 counts = {n: own[token] for n, token in enumerate(tokens) if own[token]}
             kept[stream] = {*counts, *(n for n, token in enumerate(tokens) if token in RESERVED)}
             times = [counts.get(number, 0) for number in range(len(tokens))]
-            assets[name] = nli_layout.dictionary_file(_hidden(tokens, kept[stream]), times)
+            assets[name] = nli_layout.dictionary_file(hidden(tokens, kept[stream]), times)
     if VECTORS in assets and "word_ids" in facts.get("stream_sizes", ()):
         assets[VECTORS] = _vector_file(data.asset(VECTORS), kept["word_ids"])
     if WORD_VECTORS in assets:
@@ -91,7 +91,7 @@ def _prune_tokenizer(source: Source, data: Dataset, used: Collection[int]) -> No
     specials = [PAD, UNKNOWN, SEPARATOR, content["model"]["unk_token"]]
     specials += [token["content"] for token in content["added_tokens"] if token["special"]]
     kept = {*used, *(ids[token] for token in specials if token in ids)}
-    tokens = _hidden(sorted(ids, key=ids.get), kept)
+    tokens = hidden(sorted(ids, key=ids.get), kept)
     content["model"]["vocab"] = {token: number for number, token in enumerate(tokens)}
     del source.assets[TOKENIZER]
     source.assets |= {f"{TOKENIZER}/{file.name}": file for file in folder.iterdir()}
@@ -106,7 +106,7 @@ def _placeholder(number: int) -> str:
     return f"<unused{number}>"
 
 
-def _hidden(tokens: Sequence[str], kept: Container[int]) -> list[str]:
+def hidden(tokens: Sequence[str], kept: Container[int]) -> list[str]:
     return [token if n in kept else _placeholder(n) for n, token in enumerate(tokens)]
 
 

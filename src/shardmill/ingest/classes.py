@@ -5,19 +5,22 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from pydantic import StrictInt
 
 from shardmill.base.errors import ShardmillError, suggest
 from shardmill.ingest.arrow import from_arrow, is_ragged, list_lengths, to_arrow
 from shardmill.store.columns import SOURCE_FILE, SOURCE_LINE, Ragged
 
 MOST_CLASSES = 1_000_000
+
+LabelMap = dict[StrictInt | float | str, StrictInt | float | str]
 
 _FEW = 20
 """Class ids may start this high, and this many real numbers may be classes."""
@@ -41,6 +44,28 @@ def canonical(label: Any) -> Any:
     if isinstance(label, float) and not math.isfinite(label):
         return None
     return int(label) if isinstance(label, int | float) and label == int(label) else label
+
+
+def relabelling(
+    label_map: Mapping[Any, Any] | None, names: Sequence[Any] = ()
+) -> Callable[[Any], Any]:
+    """From any spelling of a label to the `canonical` one that `label_map` makes of it.
+
+    `names` are the classes that the input declares. Where they are words, an id means its name.
+    """
+    known = list(map(canonical, names))
+    by_id: Mapping[Any, Any] = {}
+    if any(isinstance(name, str) for name in known):
+        own = set(known)
+        by_id = {number: name for number, name in enumerate(known) if number not in own}
+
+    def named(label: Any) -> Any:
+        return by_id.get(plain := canonical(label), plain)
+
+    new = {named(old): named(label) for old, label in (label_map or {}).items()}
+    if None in new or None in new.values():
+        raise ShardmillError("`label_map` has a blank label. To drop or label rows, use `steps`.")
+    return lambda label: new.get(plain := named(label), plain)
 
 
 @dataclass(frozen=True)
@@ -112,7 +137,31 @@ class LabelCensus:
         if len(self._places) > MOST_CLASSES:
             raise ShardmillError(f"There are over {MOST_CLASSES:,} classes. Is `label` right?")
 
-    def number(self, declared: Sequence[Any] | int | None) -> Numbering:
+    @property
+    def labels(self) -> list[Any]:
+        return list(self._places)
+
+    def number(
+        self,
+        declared: Sequence[Any] | int | None,
+        label_map: Mapping[Any, Any] | None = None,
+        names: Sequence[Any] = (),
+    ) -> Numbering:
+        """The classes of the labels as `relabelling` gives them, and the id of each as it was."""
+        if not label_map:
+            return self._numbering(declared)
+        relabelled, mapped = relabelling(label_map, names), LabelCensus()
+        mapped._tags = self._tags
+        for label, place in self._places.items():
+            mapped._places.setdefault(relabelled(label), place)
+        for label, rows in self._spellings.items():
+            mapped._spellings[relabelled(label)] += rows
+        if declared is None and names:
+            declared = list(dict.fromkeys(map(relabelled, names)))
+        new = mapped._numbering(declared)
+        return Numbering(new.classes, {old: new.ids[relabelled(old)] for old in self._places})
+
+    def _numbering(self, declared: Sequence[Any] | int | None) -> Numbering:
         """Non-negative integers keep their values; other labels are numbered in sorted order.
 
         `declared` gives the count instead, or the classes in order. A list of words for labels
@@ -213,15 +262,19 @@ def _classes_line(labels: list[Any]) -> str:
 def _refuse_lookalikes(places: dict[Any, str]) -> None:
     """`Cat` beside `cat` is a slip more often than a class. `A` beside `a` is an alphabet."""
     firsts: dict[str, str] = {}
+    twins: dict[str, str] = {}
     for label in places:
         if isinstance(label, str) and len(label) > 1:
             plain = unicodedata.normalize("NFKC", label).casefold().removesuffix(".")
-            if (first := firsts.setdefault(plain, label)) != label:
-                raise ShardmillError(
-                    f"{places[label]} has label {label!r}, which looks like {first!r} "
-                    f"({places[first]}). Give them one spelling or, if they are two classes, "
-                    "list all classes in `classes`."
-                )
+            if (first := firsts.setdefault(plain, label)) != label and len(twins) < _MOST_LISTED:
+                twins[label] = first
+    if twins:
+        label, first = next(iter(twins.items()))
+        raise ShardmillError(
+            f"{places[label]} has label {label!r}, which looks like {first!r} ({places[first]}). "
+            f"Give them one spelling, as `label_map: {json.dumps(twins, ensure_ascii=False)}` "
+            "does, or, if they are two classes, list all classes in `classes`."
+        )
 
 
 def place_of(batch: pa.RecordBatch, row: int, split: str, rows_before: int) -> str:

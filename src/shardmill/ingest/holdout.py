@@ -89,8 +89,10 @@ class Holdout:
 
 
 def model_inputs(schema: pa.Schema, traits: Mapping[str, Traits]) -> list[str]:
-    """The columns that batches hold by default, but for labels. Failing those, untokenized text."""
-    served = [name for name in schema.names if traits.get(name, Traits()).served]
+    """The columns that batches hold by default, but for labels, and those that `categorical`
+    numbers. Failing those, untokenized text."""
+    known = [name for name in schema.names if name in traits]
+    served = [name for name in known if traits[name].served or traits[name].role == "category"]
     inputs = [name for name in served if not _is_answer(name, traits[name])]
     return inputs or [name for name in schema.names if name == "text"]
 

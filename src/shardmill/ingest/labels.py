@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from shardmill.base.errors import ShardmillError
 from shardmill.ingest.arrow import from_arrow, is_ragged, is_text, to_arrow
-from shardmill.ingest.classes import LabelCensus, Numbering, canonical, place_of
+from shardmill.ingest.classes import LabelCensus, Numbering, canonical, place_of, relabelling
 from shardmill.ingest.source import LABEL, LABEL_COLUMNS, Source
 from shardmill.ingest.units import Batches, Change, Facts, numbered
 
@@ -102,11 +102,14 @@ def settled_labels(source: Source, facts: Sequence[Facts]) -> Labels:
         for split, seen in unit.notes.get(_NOTE, {}).items():
             splits.setdefault(split, _Seen()).extend(seen)
     declared = source.declared_classes
+    if source.label_map and not (source.has_raw_classes and any(x.column for x in splits.values())):
+        raise ShardmillError("`label_map` is for class labels, and these rows have none to map.")
     classes = list(range(declared) if isinstance(declared, int) else declared or ()) or None
     if source.encoded or not any(seen.column for seen in splits.values()):
         return Labels(classes)
-    # -1 is a label where train or `classes` has it.
+    # -1 is a label where train, `classes` or `label_map` has it.
     real = bool(splits.get("train", _Seen()).first_minus_one) or -1 in map(canonical, classes or ())
+    real |= -1 in map(canonical, source.label_map or ())
     labelled = {
         split: seen
         for split, seen in splits.items()
@@ -119,7 +122,7 @@ def settled_labels(source: Source, facts: Sequence[Facts]) -> Labels:
         if seen.first_missing and not source.dropped_as:
             raise _no_label(seen)
         census.extend(seen.census)
-    numbering = census.number(declared) if source.has_raw_classes and labelled else None
+    numbering = _numbering(source, census) if source.has_raw_classes and labelled else None
     if numbering and not numbering.classes and source.traits[LABEL].role == "multilabel":
         raise ShardmillError("No row has a class. Check `label`.")
     return Labels(
@@ -128,6 +131,17 @@ def settled_labels(source: Source, facts: Sequence[Facts]) -> Labels:
         absent=tuple(split for split in splits if split not in labelled),
         dropping=tuple(split for split, seen in labelled.items() if seen.first_missing),
     )
+
+
+def _numbering(source: Source, census: LabelCensus) -> Numbering:
+    if not source.label_map:
+        return census.number(source.declared_classes)
+    names = source.classes if isinstance(source.classes, Sequence) else ()
+    named = relabelling(None, names)
+    found = set(map(named, census.labels))
+    for old in source.label_map:
+        source.counts[f"labels in label_map that no row has: {old}"] = named(old) not in found
+    return census.number(source.asked_classes, source.label_map, names)
 
 
 def without_labels(batch: pa.RecordBatch) -> pa.RecordBatch:

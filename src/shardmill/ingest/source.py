@@ -71,6 +71,10 @@ class Source:
     been. Those that it replaces are read again, say with a wider type."""
     asked_classes: Sequence[Any] | int | None = None
     """Set by the stage: the entry's `classes`."""
+    label_map: Mapping[Any, Any] | None = None
+    """Set by the stage: the entry's `label_map`."""
+    categorical: dict[str, str] = field(default_factory=dict)
+    """The input's columns whose values the stage numbers, each with its name in the batches."""
     likely_classes: Sequence[Any] = ()
     """Classes in their likely order. They only help drafts to guess their ids."""
     infer: Callable[[Mapping[str, Traits], pa.Schema], Mapping[str, Traits]] | None = None

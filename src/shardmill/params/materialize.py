@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from pydantic import ByteSize, Field, StrictInt
 
 from shardmill.base.errors import ShardmillError
-from shardmill.ingest.classes import MOST_CLASSES
+from shardmill.ingest.classes import MOST_CLASSES, LabelMap
 from shardmill.ingest.drafts import Storage
 from shardmill.ingest.holdout import Holdout
 from shardmill.ingest.own.code import FUNCTION_NAME
@@ -34,6 +34,8 @@ class Reading:
         None
     )
     """The classes in order of id, or their number. By default they come from the labels."""
+    label_map: LabelMap | None = None
+    """New labels for some of the old ones, to mend or merge classes. `classes` lists the new."""
     split: Holdout | None = None
     """Hold out validation or test rows from `train`."""
     unit_size: Annotated[ByteSize, Field(gt=0, le=1 << 30)] = ByteSize(UNIT_BYTES)

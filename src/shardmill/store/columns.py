@@ -9,7 +9,16 @@ import numpy as np
 
 Kind = Literal["fixed", "ragged", "string"]
 Role = Literal[
-    "image", "mask", "boxes", "features", "target", "class", "multilabel", "ids", "other"
+    "image",
+    "mask",
+    "boxes",
+    "features",
+    "category",
+    "target",
+    "class",
+    "multilabel",
+    "ids",
+    "other",
 ]
 CLASS_ROLES = ("class", "multilabel")
 LABEL_ROLES = (*CLASS_ROLES, "target")
@@ -23,6 +32,9 @@ SOURCE_FILE, SOURCE_LINE = "source_file", "source_line"
 LABEL_FILE = "label_file"
 """The column that names a row's second file, where its labels have their own."""
 
+CATEGORICAL, CATEGORIES = "categorical", "categories"
+"""The column with an id for each categorical feature, and the attribute with their values by id."""
+
 TEXT_KEY = "text_key"
 """A hash of each row's text, stored where a fitted vocabulary can give the same text other ids."""
 
@@ -34,6 +46,7 @@ class Traits:
     role: Role = "other"
     """`image`: [channel, height, width], takes transforms. `features` and `target`: numbers with
     channels last, which can be normalised. `class`: class ids. `class` and `ids` come as int64.
+    `category`: the column `CATEGORICAL`, and those whose values it numbers.
     `multilabel`: a list of class ids, which comes as float32 [classes] of 0 and 1.
     `mask`: [height, width] ids of the image's pixels. `boxes`: ragged, with items of x1, y1, x2, y2
     in the image's pixels; the other columns of its group have an item for each box."""

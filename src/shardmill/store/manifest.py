@@ -91,7 +91,8 @@ class Manifest:
     def format_version(self) -> int:
         """The oldest version of the format that can describe this dataset."""
         labelled = all(self.columns_of(split) == self.columns for split in self.splits)
-        newer = any(c.encoded or c.role in ("mask", "boxes") for c in self.columns.values())
+        roles = "mask", "boxes", "category"
+        newer = any(c.encoded or c.role in roles for c in self.columns.values())
         return 1 if labelled and not newer else 2
 
 

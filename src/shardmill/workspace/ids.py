@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from shardmill.base.errors import ShardmillError
+from shardmill.store.columns import CATEGORIES
 from shardmill.store.manifest import ASSETS, MANIFEST
 from shardmill.tasks.layout import FOLDERS, PARAMS
 from shardmill.workspace.dvc.remote import read_at
@@ -35,6 +36,12 @@ def check_ids(root: Path, tag: str) -> list[str]:
             where, entry = f"tokenize.{source.name}", sections["tokenize"][source.name]
         if not isinstance(entry.get("classes"), list):  # A list is the user's own choice of ids.
             _require_same_ids(old["classes"] or [], new["classes"] or [], where, tag)
+        was, now = (manifest["attributes"].get(CATEGORIES, {}) for manifest in (old, new))
+        if moved := [x for x in was if was[x] != now.get(x, [])[: len(was[x])]]:
+            notes.append(
+                f"The ids of {', '.join(moved)} in {name} were fitted again and differ from "
+                f"{tag}'s: use each version with its own `categories`."
+            )
         fitted = entry.get("tokenizer") in ("words", "characters") and not entry.get("alphabet")
         if fitted and old["files"].get(_VOCABULARY) != new["files"].get(_VOCABULARY):
             notes.append(

@@ -8,7 +8,7 @@ import numpy as np
 from shardmill.base.errors import ShardmillError
 from shardmill.loading.derived.ending import tokenizer_file
 from shardmill.loading.view import View
-from shardmill.store.columns import CLASS_ROLES, Column, Ragged
+from shardmill.store.columns import CATEGORIES, CLASS_ROLES, Column, Ragged
 from shardmill.store.manifest import ASSETS
 
 
@@ -67,6 +67,7 @@ def _require_one_meaning(views: Sequence[View], columns: dict[str, Column]) -> N
     meanings = {
         "classes": [(f, f.manifest.classes) for f in stored if roles & {*CLASS_ROLES}],
         "channels": [(f, f.manifest.attributes.get("channels")) for f in stored],
+        "categories": [(f, f.manifest.attributes.get(CATEGORIES)) for f in stored],
         "missing values": [(f, f.manifest.attributes.get("missing")) for f in stored],
         "vocabulary": [
             (files, tokenizer_file(files, "tokenizer.json")["model"].get("vocab"))

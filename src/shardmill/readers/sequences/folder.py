@@ -72,6 +72,7 @@ class Folder:
         self.options, self.paired = options, bool(first[0].labels[0])
         named = names_among(options.label_column, options.targets_from)
         others = names_among(options.time, options.keep, options.columns, options.ignore)
+        others += names_among(options.named_categorical)
         needs = Needs(others if self.paired else named + others, numeric=True)
         if not options.skip_empty_rows:
             needs = replace(needs, empty_rows="error" if options.missing == "error" else "keep")
@@ -97,7 +98,8 @@ class Folder:
             list[Column](names) if names[1:] else names[0] if names else options.label_column
         )
         own = [] if self.paired else listed(self.label)
-        self.channels = Channels(head, options, listed(own, options.time, options.keep), source)
+        used = listed(own, options.time, options.keep)
+        self.channels = Channels(head, options, used, source, steps=True)
         self.needs = replace(needs, floats=self.channels.floats)
         self.elsewhere = self.needs.beside_train(head, own)
 
@@ -134,6 +136,7 @@ class Folder:
         offsets, label_files = offsets_of(cells), [pair.labels for pair in pairs]
         steps = Ragged(self.channels.read(cells), offsets)
         made: dict[str, Any] = {FEATURE: self.channels.filled(cells, steps, counts)}
+        made |= self.channels.words(cells, offsets)
         if options.time is not None:
             made[TIME] = Ragged(times(cells, options.time, options.dates), offsets)
         kept = one_row_each(cells, offsets, options.keep)

@@ -64,12 +64,13 @@ def read(path: Path, options: Options) -> Source:
 def _splits(path: Path, options: Options, source: Source) -> Iterator[Rows]:
     """All sequences of each split."""
     used = listed(options.id, options.time, options.label, options.keep)
-    wanted = listed(used, options.columns, options.ignore)
+    wanted = listed(used, options.columns, options.ignore, options.named_categorical)
     tables = Tables(path, options, source, wanted, listed(options.label), Needs(numeric=True))
     head = tables.head
-    channels = Channels(head, options, used, source)
+    channels = Channels(head, options, used, source, steps=True)
     census = LabelCensus()
-    names, dates = {head.name(column): column for column in used}, options.dates
+    names = {head.name(column): column for column in listed(channels.categorical, used)}
+    dates = options.dates
     blocks = tables.rows(not options.regression, channels.floats)
     for split, group in groupby(blocks, itemgetter(0)):
         parts, values = [], []
@@ -88,6 +89,7 @@ def _splits(path: Path, options: Options, source: Source) -> Iterator[Rows]:
         if order is not None:
             cells, steps, stamps = cells.take(order), steps[order], stamps[order]
         made = {FEATURE: channels.filled(cells, Ragged(steps, offsets), source.counts)}
+        made |= channels.words(cells, offsets)
         if options.time is not None:
             made[TIME] = Ragged(stamps, offsets)
         if options.label is not None:
@@ -98,7 +100,7 @@ def _splits(path: Path, options: Options, source: Source) -> Iterator[Rows]:
         ids = cells.select(listed(options.id)).take(offsets[:-1])
         facts = one_row_each(cells, offsets, options.keep)
         yield Rows(split, made, replace(facts, columns=ids.columns | facts.columns))
-    census.number(options.classes)
+    census.number(options.classes, options.label_map)
 
 
 def _order(

@@ -116,7 +116,7 @@ def read(path: Path, options: Options) -> Source:
         census = LabelCensus()
         for noted in facts:
             census.extend(noted.notes[_CENSUS])
-        census.number(options.classes)
+        census.number(options.classes, options.label_map)
 
     alike = sum(example.split == found[0].split for example in found[:_FIRST_FILES])
     few = min(alike, 1 + int(np.cumsum(sizes[:alike]).searchsorted(BLOCK)))

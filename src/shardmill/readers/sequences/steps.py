@@ -10,7 +10,7 @@ from pydantic import Field, StrictInt
 
 from shardmill.base.errors import ShardmillError
 from shardmill.ingest.arrow import record_batch, to_arrow
-from shardmill.ingest.classes import LabelCensus, canonical
+from shardmill.ingest.classes import LabelCensus, LabelMap, canonical, relabelling
 from shardmill.ingest.source import LABEL
 from shardmill.readers.sequences.times import DateOrder
 from shardmill.readers.tables.cells import (
@@ -48,6 +48,8 @@ class Steps(FeatureColumns):
     """Columns with one value for each sequence, such as a subject, to store beside the features."""
     classes: list[StrictInt | float | str] | Annotated[int, Field(gt=0)] | None = None
     """The classes in order of id, or their number. A label outside them is refused at its line."""
+    label_map: LabelMap | None = None
+    """New labels for some of the old ones. `classes` lists the new."""
 
 
 class SequenceLabels:
@@ -103,7 +105,8 @@ class SequenceLabels:
         if self._regression:
             return np.nan_to_num(numbers(cells, columns), nan=np.inf)
         (spellings, codes), ids = distinct(class_labels(cells, columns[0])), dict[object, int]()
-        keys = [ids.setdefault(canonical(label), len(ids)) for label in spellings.to_pylist()]
+        relabelled = relabelling(self._options.label_map)
+        keys = [ids.setdefault(relabelled(label), len(ids)) for label in spellings.to_pylist()]
         return np.array(keys)[codes, None]
 
 

@@ -20,6 +20,7 @@ from shardmill.readers.tables.files import TableFiles, Tables
 from shardmill.readers.tables.gaps import filled, without_missing_ends
 from shardmill.readers.tables.labels import LabelColumns
 from shardmill.readers.tables.layout import Needs
+from shardmill.readers.tables.numbers import holds_words
 from shardmill.store.columns import Ragged
 
 
@@ -44,15 +45,31 @@ class Options(TableFiles, FeatureColumns, LabelColumns):
 
 def read(path: Path, options: Options) -> Source:
     source = options.source()
-    labels, wanted = listed(options.label), listed(options.keep, options.columns, options.ignore)
+    labels = listed(options.label)
+    wanted = listed(options.keep, options.columns, options.ignore, options.named_categorical)
     tables = Tables(path, options, source, wanted, labels, Needs(numeric=True))
     channels = Channels(tables.head, options, listed(labels, options.keep), source)
+    _check_categorical(options, channels, tables.head)
     options.declare(source, tables.head)
     if options.series:
         del source.attributes["channels"]
     rows, counted = partial(_rows, options, channels), bool(options.rows_per_class)
     tables.read_apart(rows, not options.regression, channels.floats, options.dtype, counted)
     return source
+
+
+def _check_categorical(options: Options, channels: Channels, head: Cells) -> None:
+    for name in map(head.name, listed(options.label)):
+        if name in channels.categorical:
+            raise ShardmillError(f"{name!r} is the label. Take it out of `categorical`.")
+    if not channels.names and options.series:
+        raise ShardmillError("`series` needs columns of numbers. Take them out of `categorical`.")
+    headless = options.header is None and not options.names and "0" in head.columns
+    if headless and all(map(holds_words, head.columns.values())):
+        raise ShardmillError(
+            f"{head.place(0)} has only words, so it may be a header or data. Set `header: true` "
+            "or `header: false`."
+        )
 
 
 def _rows(
@@ -62,6 +79,7 @@ def _rows(
     before = Counter[str]()
     for cells in blocks:
         features = _features(cells, channels, options, counts)
+        made = ({FEATURE: features} if channels.names else {}) | channels.words(cells)
         label = options.labels_of(split, cells)
         if options.rows_per_class:
             label = to_arrow(
@@ -69,8 +87,9 @@ def _rows(
             )
             before[cells.files[0]] += len(cells)
         kept = set(map(cells.name, listed(options.keep)))
-        others = cells.without(column for column in used if cells.name(column) not in kept)
-        yield Rows(split, {FEATURE: features, LABEL: label}, others)
+        unkept = (column for column in used if cells.name(column) not in kept)
+        others = cells.without(listed(unkept, channels.categorical))
+        yield Rows(split, made | {LABEL: label}, others)
 
 
 def _features(

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from shardmill.base.errors import ShardmillError
+from shardmill.store.columns import CATEGORIES
 from shardmill.store.manifest import ASSETS
 from shardmill.store.table import Table
 
@@ -43,6 +44,7 @@ def _meaning(table: Table) -> dict[str, object]:
         "classes": manifest.classes,
         "vocabulary": vocabulary,
         "channels": manifest.attributes.get("channels"),
+        "categories": manifest.attributes.get(CATEGORIES),
         "missing values": manifest.attributes.get("missing"),
         "windows": table.making,
     }
