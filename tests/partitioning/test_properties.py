@@ -82,7 +82,7 @@ def datasets(tmp_path_factory):
 
 
 def test_the_suite_reaches_every_scheme():
-    twelve = set(SCHEMES) - {"indices", "function"}
+    twelve = set(SCHEMES) - {"indices", "function", "niid-bench"}
     assert len(twelve) == 12
     assert set(OPTIONS) == twelve == {scheme for scheme, _ in CASES.values()}
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from torch import from_numpy
 
+from shardmill.api.clients import Partition, partition_dataset
 from shardmill.base.checks import whole
 from shardmill.base.errors import OutOfRange, ShardmillError
 from shardmill.base.keys import key
@@ -165,6 +166,16 @@ class Split(View):
         length = whole("length", length, 1, _LONGEST_BLOCK)
         eos_id = None if eos_id is None else whole("eos_id", eos_id, 0, 2**63 - 1)
         return Split(PackedTable(self, length, bool(cut), eos_id))
+
+    def partition(
+        self, scheme: Any, held_out: Mapping[str, "Split"] | None = None, **options: Any
+    ) -> Partition["Split"]:
+        """Divide these rows among clients, as their `train`. `held_out` names further splits."""
+        others = {} if held_out is None else held_out
+        sound = isinstance(others, Mapping) and all(isinstance(s, Split) for s in others.values())
+        if not sound or "train" in others:
+            raise ShardmillError("held_out takes other splits by name, as in {'test': split}.")
+        return partition_dataset({"train": self, **others}, scheme, **options)
 
     def sources(self, indices: Any = None) -> list[dict[str, Any]]:
         """Where the rows with these values of `index` came from: `file`, `line`, `label_file`."""

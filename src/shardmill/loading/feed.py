@@ -129,7 +129,8 @@ class Feed:
         if self._fills_late(target):
             batches = fill_late(self._view, epoch.places(positions), edges, pages)
             return _Made(None, lambda: zip(ends, batches, strict=True))
-        keys = row_keys(seed, positions) if self.recipe.plans or self._finishing else None
+        draws = self.recipe.plans or self._finishing or self._view.draws
+        keys = row_keys(seed, positions) if draws else None
         chunk = assemble(self.recipe, epoch.places(positions), edges, keys, pages)
         if self._finishing and keys is not None:
             chunk[KEYS] = np.split(keys, edges[1:-1])

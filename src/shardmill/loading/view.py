@@ -127,9 +127,18 @@ class View(torch.utils.data.Dataset[Any]):
     def is_edited(self, name: str) -> bool:
         return any(column == name for column, _ in self._edits)
 
-    def apply_edits(self, name: str, values: Values, rows: np.ndarray) -> Values:
+    @property
+    def draws(self) -> bool:
+        """Whether an edit has a method `drawn`, which also takes the keys of a loader's rows."""
+        return any(hasattr(edit, "drawn") for _, edit in self._edits)
+
+    def apply_edits(
+        self, name: str, values: Values, rows: np.ndarray, keys: np.ndarray | None = None
+    ) -> Values:
         for column, edit in self._edits:
-            if column == name:
+            if column == name and keys is not None and hasattr(edit, "drawn"):
+                values = edit.drawn(values, rows, keys)
+            elif column == name:
                 values = edit(values, rows)
         return values
 

@@ -15,24 +15,32 @@ from shardmill.partitioning.plan import Holdings, PartitionPlan
 from shardmill.partitioning.repair import require_rows, top_up
 from shardmill.partitioning.schemes import scheme_module
 from shardmill.partitioning.schemes.stratified import round_robin
-from shardmill.partitioning.skew import skewed_column
+from shardmill.partitioning.skews.features import skewed_column
+from shardmill.partitioning.skews.labels import RELABELLED, LabelNoise
+from shardmill.partitioning.skews.tail import DROPPED, long_tail
 
 VALIDATION = "validation"
 MOVED = "train rows moved to reach min_size"
 LEFT_OUT, REPEATED = "{} rows left out", "{} rows repeated"
 
 
-def make_plan(data: Data, scheme: str, options: Any) -> PartitionPlan:
-    """Partition `data`. The rows depend on the arguments alone."""
-    common, module = data.common, scheme_module(scheme)
-    skewed_column(data)
-    stable.check(data, scheme, options)
+def make_plan(whole: Data, scheme: str, options: Any) -> PartitionPlan:
+    """Partition the data. The rows depend on the arguments alone."""
+    common, module = whole.common, scheme_module(scheme)
+    skewed_column(whole, scheme)
+    stable.check(whole, scheme, options)
+    noise = LabelNoise.of(whole)
+    if scheme == "vertical" and (isinstance(common.label_noise, list) or common.label_noise_max):
+        raise ShardmillError("These clients share their labels. Give `label_noise` one number.")
+    if scheme == "indices" and common.imbalance != 1:
+        raise ShardmillError("The file says which rows are used. Remove `imbalance`.")
+    data, kept = long_tail(whole)
     if (wanted := getattr(options, "clients", None)) and scheme != "vertical":
         require_rows(data.rows, wanted, common.min_size)
     assignment: Assignment = module.assign(data, options, stream(common.seed, "scheme"))
     # Clients that differ in their features have the same rows: those of a single owner.
     owners = 1 if assignment.features else assignment.clients
-    counts = dict(assignment.reasons)
+    counts = {DROPPED: whole.rows - data.rows} | assignment.reasons
 
     local, counts[MOVED] = top_up(data, assignment, owners)
     train, held = local, assignment.held_out
@@ -51,11 +59,16 @@ def make_plan(data: Data, scheme: str, options: Any) -> PartitionPlan:
     for split in data.tables:
         if split not in seats and common.test != "none":
             seats[split] = split, _other_split(data, split, assignment, local, owners, counts)
+    for split, (source, found) in seats.items():
+        if kept is not None and source == TRAIN:
+            seats[split] = source, Seats(found.owners, kept[found.row_numbers()])
     splits = {
         split: Holdings(source, found.by_client(owners), assignment.clients)
         for split, (source, found) in seats.items()
     }
-    counts |= _coverage(data, seats, splits)
+    counts |= _coverage(whole, seats, splits)
+    if noise:
+        counts[RELABELLED] = int(np.count_nonzero(noise.steps(Seats.of(splits[TRAIN].load()))))
     return PartitionPlan(
         clients=assignment.clients,
         splits=splits,

@@ -70,8 +70,8 @@ class Data:
         classes = [
             name for name, column in self.train.columns.items() if column.role in CLASS_ROLES
         ]
-        self._class_column = "label" if "label" in classes else next(iter(classes), None)
-        self.label = common.label or self._class_column
+        self.class_column = "label" if "label" in classes else next(iter(classes), None)
+        self.label = common.label or self.class_column
         if self.label:
             self.train.column(self.label)
 
@@ -98,7 +98,7 @@ class Data:
         if self.label is None:
             ids = {split: np.full(table.rows, -1) for split, table in self.tables.items()}
             names: list[Any] = []
-        elif self.label == self._class_column:
+        elif self.label == self.class_column:
             ids = self._class_ids(self.label)
             names = list(self.train.manifest.classes or [])
             names += range(len(names), max(int(part.max(initial=-1)) for part in ids.values()) + 1)
@@ -162,7 +162,7 @@ class Data:
             split: np.array([place.get(value, -1) for value in values], np.int64)[codes]
             for split, (codes, values) in found.items()
         }
-        if name == self._class_column and (classes := self.train.manifest.classes):
+        if name == self.class_column and (classes := self.train.manifest.classes):
             ordered = [classes[value] if value >= 0 else NO_LABEL for value in ordered]
         return ids, ordered
 

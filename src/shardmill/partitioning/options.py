@@ -41,6 +41,24 @@ class Common(Checked):
     rotation: Annotated[float | list[float], Within(-360, 360)] = 0.0
     """Degrees anticlockwise. Client `i`'s images turn `i` times this far; a list gives the
     angles themselves, and repeats."""
+    label_noise: Annotated[float | list[float], Within(0, 1)] = 0.0
+    """The share of each client's train rows that get a wrong label. A list gives each client's
+    own, and repeats."""
+    label_noise_max: Fraction | None = None
+    """Draw each client's share of wrong labels uniformly between `label_noise` and this."""
+    label_flip: Literal["symmetric", "pairwise"] = "symmetric"
+    """Whether a wrong label is any other class, or always the next one."""
+    imbalance: Annotated[float, Within(1)] = 1.0
+    """Drop train rows first, so that the classes' sizes fall off exponentially and the largest is
+    this many times the smallest."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        least = max(self.label_noise) if isinstance(self.label_noise, list) else self.label_noise
+        if self.label_noise_max is not None and self.label_noise_max < least:
+            raise ShardmillError("`label_noise_max` is below `label_noise`. Raise it.")
+        if self.label_flip != "symmetric" and not (least or self.label_noise_max):
+            raise ShardmillError("`label_flip` needs a share of wrong labels. Add `label_noise`.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,8 +9,9 @@ import numpy as np
 from shardmill.partitioning.apportion import Cells, require_table_fits
 from shardmill.partitioning.assignment import Seats
 from shardmill.partitioning.build import LEFT_OUT, MOVED, REPEATED, class_counts
-from shardmill.partitioning.data import TRAIN, Data
+from shardmill.partitioning.data import TRAIN, Data, Labels
 from shardmill.partitioning.plan import PartitionPlan
+from shardmill.partitioning.skews.labels import LabelNoise
 
 MOST_LISTED_CELLS = 2_000_000
 """A larger class × client table is reported by its entries above 0."""
@@ -81,11 +82,21 @@ def split_cells(data: Data, plan: PartitionPlan, split: str) -> Cells:
     """The entries above 0 of one split's class × client table."""
     held = plan.splits[split]
     lists = held.load()
-    cells = class_counts(Seats.of(lists), data.classes[held.source], len(lists))
+    seats = Seats.of(lists)
+    cells = class_counts(Seats(seats.owners), served_labels(data, plan, split, seats), len(lists))
     if plan.features is None:
         return cells
     everyone = np.tile(np.arange(plan.clients), len(cells.amounts))
     return Cells(cells.classes.repeat(plan.clients), everyone, cells.amounts.repeat(plan.clients))
+
+
+def served_labels(data: Data, plan: PartitionPlan, split: str, seats: Seats) -> Labels:
+    """The class that a loader gives for each of some whole clients' seats."""
+    labels = data.classes[plan.splits[split].source]
+    ids = seats.pick(labels.ids)
+    if split == TRAIN and (noise := LabelNoise.of(data)) and noise.column == data.label:
+        ids = noise.moved(ids, noise.steps(seats))
+    return Labels(ids, labels.names)
 
 
 def dense(cells: Cells, classes: int, clients: int) -> np.ndarray:

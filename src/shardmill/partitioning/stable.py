@@ -12,6 +12,7 @@ from shardmill.partitioning.data import TRAIN, Data
 from shardmill.partitioning.draws import stream
 
 SCHEMES = ("iid", "dirichlet", "natural")
+_UNSTABLE = {"balance": False, "blocks": 1, "sample": None, "reshuffle": False, "imbalance": 1}
 
 
 def check(data: Data, scheme: str, options: Any) -> None:
@@ -22,9 +23,11 @@ def check(data: Data, scheme: str, options: Any) -> None:
         return
     if scheme not in SCHEMES:
         raise ShardmillError(f"`stable` needs one of the schemes {', '.join(SCHEMES)}.")
-    for name, usual in {"balance": False, "blocks": 1, "sample": None, "reshuffle": False}.items():
-        if getattr(options, name, usual) != usual:
+    for name, usual in _UNSTABLE.items():
+        if getattr(options, name, getattr(data.common, name, usual)) != usual:
             raise ShardmillError(f"`{name}` moves rows as the data grows. Remove it, or `stable`.")
+    if np.any(data.common.label_noise) or data.common.label_noise_max:
+        raise ShardmillError("`label_noise` changes as the data grows. Remove it, or `stable`.")
 
 
 def draws(data: Data, split: str, purpose: str) -> np.ndarray:

@@ -28,13 +28,13 @@ def assemble(
 ) -> Chunk:
     """The batches between `edges` of some places in a view. `keys` decide a transform's draws."""
     rows = recipe.view.rows_at(places)
-    work = _Work(recipe, rows, edges, pages, {})
+    work = _Work(recipe, rows, edges, pages, {}, keys)
     if not recipe.plans or keys is None:
         return work.chunk(places)
     views = make_viewed(recipe.each_view, rows, keys, pages, work.values)
     chunk: Chunk = {}
     for view, made in zip(recipe.each_view, views, strict=True):
-        own = _Work(view, rows, edges, pages, made).chunk(places)
+        own = _Work(view, rows, edges, pages, made, keys).chunk(places)
         chunk |= {slot(key, view.number): values for key, values in own.items()}
     return chunk
 
@@ -48,8 +48,15 @@ class _Work:
     """The making of one chunk, which reads each column once."""
 
     def __init__(
-        self, recipe: Recipe, rows: np.ndarray, edges: np.ndarray, pages: Pages, made: Made
+        self,
+        recipe: Recipe,
+        rows: np.ndarray,
+        edges: np.ndarray,
+        pages: Pages,
+        made: Made,
+        keys: np.ndarray | None,
     ) -> None:
+        self._keys = keys
         self._recipe, self._rows, self._edges, self._pages = recipe, rows, edges, pages
         self.bounds: list[int] = edges.tolist()
         self._made = made
@@ -89,7 +96,7 @@ class _Work:
             values = self._read.pop(name)
             if normalizer := self._recipe.normalizers.get(name):
                 values = _with_items(values, normalizer.apply(_items(values)))
-            self._values[name] = self._recipe.view.apply_edits(name, values, self._rows)
+            self._values[name] = self._recipe.view.apply_edits(name, values, self._rows, self._keys)
         return self._values[name]
 
     def lengths(self, name: str) -> np.ndarray:

@@ -137,6 +137,15 @@ class MixedTable(Table):
         for table, _, own in self._dealt_spans(starts, stops, pages):
             table.load_spans(name, *own)
 
+    def touching(self, rows: np.ndarray) -> np.ndarray:
+        """A source's row may come several times, and its windows may overlap."""
+        own = {at: self.strands[at].rows(draws) for at, _, draws in self.weave.deal(rows)}
+        touched = np.zeros(self.rows, bool)
+        for at, where, draws in self.weave.deal(np.arange(self.rows)):
+            if at in own:
+                touched[where] = self._tables[at].touching(own[at])[self.strands[at].rows(draws)]
+        return touched
+
     def size(self, name: str) -> int:
         if name == SOURCE:
             return 8 * self.rows

@@ -27,6 +27,7 @@ SCHEMES = {
     "natural": "natural",
     "continuous": "continuous",
     "vertical": "vertical",
+    "niid-bench": "niid_bench",
     "indices": "indices",
     "function": "function",
 }

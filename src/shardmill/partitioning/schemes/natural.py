@@ -80,10 +80,10 @@ def assign(data: Data, options: Options, rng: Random) -> Assignment:
 
 
 def held_out_rows(data: Data, column: str) -> dict[str, np.ndarray]:
-    """By split, whether each row has a value that no train row has, and that is thus no client."""
+    """By held-out split, whether each row has a value that no train row has, so no client."""
     ids, values = data.distinct(column)
     unseen = np.r_[Seats(ids[TRAIN]).sizes(len(values)) == 0, False]
-    return {split: unseen[found] for split, found in ids.items()}
+    return {split: unseen[found] for split, found in ids.items() if split != TRAIN}
 
 
 def _at_most(option: str, asked: int, there: int, column: str) -> None:

@@ -13,12 +13,15 @@ from shardmill.partitioning.data import Data
 from shardmill.partitioning.draws import stream
 from shardmill.partitioning.options import Common
 
+FRESH = "niid-bench"
+"""The scheme whose noise is `FreshSkew`'s."""
 
-def skewed_column(data: Data) -> str | None:
+
+def skewed_column(data: Data, scheme: str) -> str | None:
     """The column that `noise` and `rotation` change, or None if neither is asked for."""
     if not (data.common.noise or data.common.rotation):
         return None
-    name = data.input_column(encoded=True)
+    name = data.input_column(encoded=not (scheme == FRESH and data.common.noise))
     if data.common.rotation and data.train.columns[name].role != "image":
         raise ShardmillError(f"`rotation` needs images, and {name!r} has none. Use `noise`.")
     return name
@@ -36,8 +39,15 @@ class Skew:
     """One client, or the client of each row of the split. A row of `NOBODY` stays as it is."""
 
     def __call__(self, values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return self._skewed(values, rows, rows)
+
+    def _owners(self, rows: np.ndarray) -> np.ndarray:
         owners = self.owners
-        owners = np.full(len(rows), owners) if isinstance(owners, int) else owners[rows]
+        return np.full(len(rows), owners) if isinstance(owners, int) else owners[rows]
+
+    def _skewed(self, values: np.ndarray, rows: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """A row's noise follows from its entry in `counts`."""
+        owners = self._owners(rows)
         if len(rows) and (rotation := self.common.rotation):
             if isinstance(rotation, list):
                 angles = np.take(rotation, owners, mode="wrap")
@@ -46,11 +56,26 @@ class Skew:
             values = _rotated(values, np.where(owners == NOBODY, 0, angles % 360))
         if len(rows) and self.common.noise:
             deviations = self.common.noise * owners.clip(0) / max(self.clients - 1, 1)
-            noise = _normal(self.common.seed, self.source, rows, values[0].size)
+            noise = _normal(self.common.seed, self.source, counts, values[0].size)
             top = np.iinfo(values.dtype).max if self.image and values.dtype.kind in "iu" else 1
             noise *= (deviations * top).astype(np.float32)[:, None]
             values = _like(noise.reshape(values.shape) + values, values.dtype)
         return values
+
+
+class FreshSkew(Skew):
+    """Images become floats from 0 to 1, which noise may leave. A loader draws it anew each time."""
+
+    def __call__(self, values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return self.drawn(values, rows, np.zeros(len(rows), np.uint64))
+
+    def drawn(self, values: np.ndarray, rows: np.ndarray, keys: np.ndarray) -> np.ndarray:
+        if values.dtype.kind != "f":
+            top = np.iinfo(values.dtype).max if self.image and values.dtype.kind in "iu" else 1
+            values = np.divide(values, top, dtype=np.float32)
+        # Clients have the same test rows, and their loaders may have the same seed.
+        own = row_keys(0, rows * self.clients + self._owners(rows))
+        return self._skewed(values, rows, (own ^ keys).view(np.int64))
 
 
 @dataclass(frozen=True)
