@@ -26,7 +26,7 @@ def client_environment(folder):
 
 
 @contextmanager
-def running(weed, bucket):
+def running(weed, bucket, volumes=8):
     """The address of a server that has one empty bucket."""
     services = [
         f"{s}.port{end}" for s in ("master", "volume", "filer", "s3") for end in ("", ".grpc")
@@ -46,6 +46,7 @@ def running(weed, bucket):
             "master.telemetry": "false",
             "master.peers": "none",
             "master.volumeSizeLimitMB": 64,
+            "volume.max": volumes,
             "volume.minFreeSpace": "100MiB",
             "filer.localSocket": f"{folder}/filer.sock",
             "s3": "true",
