@@ -21,8 +21,8 @@ MODES = {
     "shuffled": {"shuffle": True},
     "streamed": {"stream_above": 0, "window": 20_000},
     "windowed": {"shuffle": True, "stream_above": 0, "window": 40_000},
-    "all lanes": {"shuffle": True, "stream_above": 0, "window": 170_000},
-    "one lane": {"shuffle": True, "stream_above": 0, "window": 2_000},
+    "one window": {"shuffle": True, "stream_above": 0, "window": 170_000},
+    "one block": {"shuffle": True, "stream_above": 0, "window": 2_000},
     "sorted": {"batching": "buckets"},
     "buckets": {"shuffle": True, "batching": "buckets"},
     "windowed buckets": {"shuffle": True, "batching": "buckets", "stream_above": 0, "window": 9999},
@@ -160,7 +160,7 @@ def test_the_order_for_a_seed_is_pinned(train):
         return indices(loaders(train, 1, batch_size=6, **MODES[mode])[0])[0]
 
     assert start("shuffled") == [383, 65, 431, 373, 412, 115]
-    assert start("windowed") == [468, 415, 66, 61, 1, 597]
+    assert start("windowed") == [466, 321, 308, 329, 184, 381]
     assert start("buckets") == [315, 446, 65, 365, 287, 206]
 
 

@@ -1,5 +1,6 @@
 """The loader: epochs, resuming, and the face that trainers expect of a `DataLoader`."""
 
+import re
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
@@ -12,6 +13,7 @@ from shardmill.base.generators import seeded
 from shardmill.base.keys import key
 from shardmill.loading import ranks
 from shardmill.loading.agreement import Agreement
+from shardmill.loading.dealing import ALONE, History
 from shardmill.loading.feed import Feed
 from shardmill.loading.order import Epoch, Order
 from shardmill.loading.progress import Progress
@@ -21,6 +23,8 @@ from shardmill.loading.transfer import find_device
 from shardmill.loading.view import View
 
 _STATE = ("epoch", "position", "seed", "step_rows", "data", "order")
+_RANKS = re.compile("ranks_from_([0-9]{1,19})")
+"""The further entries of a state whose order depends on the ranks: one for each change."""
 
 
 class Loader(DataLoader[Any]):
@@ -66,12 +70,14 @@ class Loader(DataLoader[Any]):
         settings, names, progress = self.settings, self._names, self._progress
         own = self._ranks()
         (number, start), seed = progress.upcoming, progress.seed
-        batches = self._feed(self._epoch(number, start, own), own, key(seed, number, "draws"))
+        history = self._order.history(progress.before, start, own)
+        epoch = self._epoch(number, start, own, history)
+        batches = self._feed(epoch, own, key(seed, number, "draws"))
         if self._agreement and own.size > 1:
             order = f"epoch {number} with seed {seed}" if settings.shuffled else "stored order"
-            note = f"{order} from position {start} of loader {self._design():x}"
+            note = f"{order} from position {start} of loader {key(self._design(), history):x}"
             batches = self._agreement.watched(batches, note, (progress.moves, progress.finished))
-        running = progress.begin(shared=own.size > 1)
+        running = progress.begin(history, shared=own.size > 1)
         try:
             for end, values in batches:
                 if settings.map is not None:
@@ -93,7 +99,8 @@ class Loader(DataLoader[Any]):
     def __len__(self) -> int:
         """The batches that this rank gets in a whole epoch."""
         own = self._ranks()
-        return self._epoch(self._progress.reached[0], 0, own).steps.count
+        history = self._order.history(ALONE, 0, own)
+        return self._epoch(self._progress.reached[0], 0, own, history).steps.count
 
     def set_epoch(self, epoch: int, skip: int = 0) -> None:
         """Make the next pass this epoch, less its first `skip` steps.
@@ -103,33 +110,44 @@ class Loader(DataLoader[Any]):
         if not whole("skip", skip, 0):
             self._progress.set_epoch(epoch)
             return
-        epoch, position = whole("epoch", epoch, 0), len(self._view)
-        steps = self._epoch(epoch, 0, self._ranks()).steps
+        epoch, position, own = whole("epoch", epoch, 0), len(self._view), self._ranks()
+        history = self._order.history(ALONE, 0, own)
+        steps = self._epoch(epoch, 0, own, history).steps
         if skip <= steps.count:
             _, _, (position,) = steps.batches(skip - 1, skip)
-        self._progress.move_to(epoch, position)
+        self._progress.move_to(epoch, position, history)
 
     def state_dict(self) -> dict[str, int]:
         """How far the delivered batches have come: a few integers, the same on all ranks."""
         step_rows, progress = self._step_rows(), self._progress
-        fingerprints = self._view.fingerprint, self._order.fingerprint
-        numbers = (*progress.reached, progress.seed, step_rows, *fingerprints)
-        return dict(zip(_STATE, numbers, strict=True))
+        epoch, position, history = progress.reached
+        history = tuple(change for change in history if change[0] < position) or ALONE
+        fingerprints = self._view.fingerprint, self._order.fingerprint_after(history)
+        state = dict(
+            zip(_STATE, (epoch, position, progress.seed, step_rows, *fingerprints), strict=True)
+        )
+        if history != ALONE:
+            state |= {f"ranks_from_{start}": size for start, size in history}
+        return state
 
     def load_state_dict(self, state: Mapping[str, int]) -> None:
         """Make the next pass give the rest of the state's epoch, on any number of ranks."""
-        if not isinstance(state, Mapping) or set(state) != set(_STATE):
+        names = set(state) if isinstance(state, Mapping) else set()
+        changes = [found for name in names if (found := _RANKS.fullmatch(str(name)))]
+        if names - {found[0] for found in changes} != set(_STATE):
             raise ShardmillError(f"This is not a loader's state, which has {', '.join(_STATE)}.")
+        history = tuple(sorted((int(n[1]), whole(n[0], state[n[0]], 1)) for n in changes)) or ALONE
         if state["data"] != self._view.fingerprint:
             raise ShardmillError(
                 "This state was saved from other rows, or from another version of them. Open the "
                 "version that it was saved from, or start a new epoch with set_epoch."
             )
-        if state["order"] != self._order.fingerprint:
+        if state["order"] != self._order.fingerprint_after(history):
             raise ShardmillError(
                 "This state was saved from a loader that orders rows in another way. Use the same "
-                "shuffle, weights, batching, max_tokens, stream_above and window, or start a new "
-                "epoch with set_epoch."
+                "shuffle, weights, batching, max_tokens, stream_above and window, the release of "
+                "shardmill that saved it, and all of its entries. Or start a new epoch with "
+                "set_epoch."
             )
         epoch, position = (whole(name, state[name], 0) for name in _STATE[:2])
         if position > len(self._view):
@@ -137,7 +155,7 @@ class Loader(DataLoader[Any]):
         shortened = self._step_rows() > state["step_rows"] and 0 < position < len(self._view)
         self._progress.shortened = (epoch, position) if shortened else None
         self._progress.seed = whole("seed", state["seed"], None)
-        self._progress.move_to(epoch, position)
+        self._progress.move_to(epoch, position, history)
 
     @property
     def slow_steps(self) -> tuple[str, ...]:
@@ -172,8 +190,8 @@ class Loader(DataLoader[Any]):
     def _step_rows(self) -> int:
         return self._ranks().size * (self.settings.batch_size or 1)
 
-    def _epoch(self, number: int, start: int, own: ranks.Ranks) -> Epoch:
-        wanted = (self._progress.seed, number, start, own)
+    def _epoch(self, number: int, start: int, own: ranks.Ranks, history: History) -> Epoch:
+        wanted = (self._progress.seed, number, start, own, history)
         if self._planned is None or self._planned[0] != wanted:
             self._planned = wanted, self._order.epoch(*wanted)
         return self._planned[1]

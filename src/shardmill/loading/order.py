@@ -1,4 +1,4 @@
-"""Which row stands at each position of an epoch: a pure function of the seed and the epoch."""
+"""Which row stands at each position of an epoch: a pure function of the seed and the state."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ import numpy as np
 import xxhash
 
 from shardmill.base.keys import key, uniform
+from shardmill.loading.dealing import ALONE, History, redealt
 from shardmill.loading.lengths import pools
 from shardmill.loading.lengths.buckets import Buckets
 from shardmill.loading.ranks import Ranks
@@ -30,7 +31,8 @@ class Epoch:
     batch_rows: int
     """About how many rows a batch has."""
     window: int | None
-    """If blocks are read ahead and then let go, the number of positions that they serve."""
+    """If blocks are read ahead and then let go: over how many positions, of all ranks together,
+    this rank needs a window of them."""
 
 
 class Order:
@@ -40,14 +42,14 @@ class Order:
         self._streamed = view.table.compressed or self._shuffler.bytes > settings.stream_above
         self._weights = None if settings.weights is None else row_weights(view, settings.weights)
 
-    def epoch(self, seed: int, number: int, start: int, ranks: Ranks) -> Epoch:
+    def epoch(self, seed: int, number: int, start: int, ranks: Ranks, history: History) -> Epoch:
         settings, seed = self._settings, key(seed, number)
         tail: Tail = "drop" if settings.drop_last else "uneven" if settings.uneven else "spread"
         if settings.by_length and self._pools:
             pooled = pools.PooledEpoch(self._pools, seed)
             cut = CutSchedule(pooled, start, ranks, tail)
             return Epoch(pooled.places, cut, self._rows // len(pooled) + 1, None)
-        places, window = self._places(seed)
+        places, window = self._places(seed, history)
         if not settings.by_length:
             steps = EvenSchedule(self._rows, start, settings.batch_size or 1, ranks, tail)
             return Epoch(places, steps, settings.batch_size or 1, window)
@@ -56,18 +58,37 @@ class Order:
         batch_rows = len(arranged) // len(edges) + 1
         return Epoch(arranged.take, CutSchedule(edges, start, ranks, tail), batch_rows, None)
 
+    def history(self, before: History, start: int, ranks: Ranks) -> History:
+        """What the order depends on if `ranks` go on at `start`. Most orders depend on none."""
+        settings = self._settings
+        if not (self._streamed and settings.shuffled) or settings.by_length:
+            return ALONE
+        if not start:
+            before = ((0, ranks.size),)
+        if self._shuffler.is_whole(settings.window, before[0][1]):
+            return ALONE
+        earlier = tuple(change for change in before if change[0] < start)
+        if earlier and earlier[-1][1] == ranks.size:
+            return earlier
+        return *earlier, (start, ranks.size)
+
     @cached_property
     def fingerprint(self) -> int:
         """Differs wherever the same seed and position would mean other rows."""
         settings = self._settings
         parts: list[object] = [settings.shuffled]
         if self._streamed and settings.shuffled:
-            parts.append(settings.window)
+            whole = self._shuffler.is_whole(settings.window, 1)
+            parts.append(settings.window if whole else f"windows of {settings.window}")
         if self._weights is not None:
             parts.append(xxhash.xxh3_64_intdigest(self._weights.data))
         if settings.by_length:
             parts.append((self._pools or self._buckets).fingerprint)
         return key(*parts)
+
+    def fingerprint_after(self, history: History) -> int:
+        """Tells a state that has lost its history from one that never had any."""
+        return self.fingerprint if history == ALONE else key(self.fingerprint, history)
 
     @cached_property
     def _buckets(self) -> Buckets:
@@ -83,15 +104,21 @@ class Order:
         indices = self._view.indices_at(places)
         return Buckets(self._lengths(places), self._settings, indices, self._weights)
 
-    def _places(self, seed: int) -> tuple[Places, int | None]:
-        rows, shuffled = self._shuffler, self._settings.shuffled
+    def _places(self, seed: int, history: History) -> tuple[Places, int | None]:
+        rows, room, first = self._shuffler, self._settings.window, history[0][1]
         if self._weights is not None:
             rows = Free(self._view, self._drawn(self._weights, key(seed, "weights")))
-        room, window = None, None
-        if self._streamed and self._rows:
-            room = self._settings.window // (1 if shuffled else _UNSHUFFLED_WINDOWS)
-            window = rows.window(room)
-        return rows.shuffled(seed, room) if shuffled else np.asarray, window
+        if not (self._streamed and self._rows):
+            return rows.shuffled(seed, None, 1) if self._settings.shuffled else np.asarray, None
+        if not self._settings.shuffled:
+            return np.asarray, rows.window(room // _UNSHUFFLED_WINDOWS, 1)
+        places, window = rows.shuffled(seed, room, first), rows.window(room, first)
+        if len(history) == 1:
+            return places, window
+        # Each earlier rank left a stretch, whose rest may be short and still need a whole window.
+        (start, ranks), stretches = history[-1], sum(size for _, size in history)
+        window = min(window // first * ranks // 2, (self._rows - start) * ranks // stretches)
+        return lambda positions: places(redealt(positions, self._rows, history)), max(window, 1)
 
     def _drawn(self, weights: np.ndarray, seed: int) -> np.ndarray:
         if not self._settings.sizes_vary:

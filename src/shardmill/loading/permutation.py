@@ -6,12 +6,9 @@ from shardmill.base.jit import inline, kernel
 from shardmill.base.keys import GAMMA, derive, mix
 from shardmill.store.gather import block_of
 
-LANES = 96, 48, 24, 16, 8, 4, 2, 1
-"""A windowed order deals positions to lanes in turn, and each lane reads its own blocks. So ranks
-whose number divides the lanes' share no reads. It has as many as the window has room for."""
-
 _ROUNDS = 6
 _LEAST_BITS = 10  # A Feistel network over fewer bits is visibly uneven.
+_RUN_BITS = 4  # That does not show within one of many short runs, and their walks would be long.
 
 
 def shuffled(seed: int, size: int) -> np.ndarray:
@@ -20,8 +17,8 @@ def shuffled(seed: int, size: int) -> np.ndarray:
 
 
 @inline
-def _bits(size: int) -> int:
-    bits = _LEAST_BITS
+def _bits(size: int, least: int) -> int:
+    bits = least
     while (1 << bits) < size:
         bits += 1
     return bits
@@ -61,7 +58,7 @@ def _all_steps(seed: np.uint64) -> np.ndarray:
 @kernel
 def permute(seed: int, size: int, positions: np.ndarray) -> np.ndarray:
     """What stands at each position of a random order of the numbers below `size`."""
-    found, mixed, bits = np.empty_like(positions), mix(np.uint64(seed)), _bits(size)
+    found, mixed, bits = np.empty_like(positions), mix(np.uint64(seed)), _bits(size, _LEAST_BITS)
     if size < 1 << _LEAST_BITS and len(positions) * 4 >= size:
         steps = _all_steps(mixed)  # Few numbers are in range, so the walks are long.
         for i in range(len(positions)):
@@ -85,23 +82,35 @@ def permute(seed: int, size: int, positions: np.ndarray) -> np.ndarray:
     return found
 
 
+@inline
+def _permuted(seed: np.uint64, bits: int, size: int, number: int) -> np.int64:
+    value = _feistel(seed, bits, number)
+    while value >= size:
+        value = _feistel(seed, bits, value)
+    return value
+
+
 @kernel
-def permute_in_lanes(
-    seed: int, size: int, lanes: int, width: int, positions: np.ndarray
-) -> np.ndarray:
-    """Like `permute`, but each lane walks its own range, shuffling `width` numbers at a time."""
-    found, mixed, bits = np.empty_like(positions), mix(np.uint64(seed)), _bits(width)
+def permute_in_laps(seed: int, size: int, lap: int, positions: np.ndarray) -> np.ndarray:
+    """Like `permute`, but each `lap` numbers are shuffled among themselves."""
+    found, mixed = np.empty_like(positions), mix(np.uint64(seed))
     for i in range(len(positions)):
-        step, lane = divmod(positions[i], lanes)
-        first = lane * (size // lanes) + min(lane, size % lanes)
-        start = step - step % width
-        room = min(width, (size - lane + lanes - 1) // lanes - start)
-        own = derive(mixed, first + start)
-        narrow = bits if room == width else _bits(room)
-        value = _feistel(own, narrow, step - start)
-        while value >= room:
-            value = _feistel(own, narrow, value)
-        found[i] = first + start + value
+        start = positions[i] - positions[i] % lap
+        own, length = derive(mixed, start), min(lap, size - start)
+        found[i] = start + _permuted(own, _bits(length, _LEAST_BITS), length, positions[i] - start)
+    return found
+
+
+@kernel
+def permute_in_runs(
+    seed: int, edges: np.ndarray, firsts: np.ndarray, positions: np.ndarray
+) -> np.ndarray:
+    """The positions between two `edges` get the numbers from one of `firsts` on, shuffled."""
+    found, mixed = np.empty_like(positions), mix(np.uint64(seed))
+    for i in range(len(positions)):
+        run = block_of(edges, positions[i])
+        size, within = edges[run + 1] - edges[run], positions[i] - edges[run]
+        found[i] = firsts[run] + _permuted(derive(mixed, run), _bits(size, _RUN_BITS), size, within)
     return found
 
 
@@ -127,7 +136,7 @@ def drawn_at(
 
     `below[n]` of those numbers lie below `n * width`.
     """
-    found, mixed, bits = np.empty_like(places), mix(np.uint64(seed)), _bits(size)
+    found, mixed, bits = np.empty_like(places), mix(np.uint64(seed)), _bits(size, _LEAST_BITS)
     number, place = -1, -1
     for i in range(len(places)):
         if places[i] != place + 1 or below[max(number, 0) // width + 1] <= places[i]:
@@ -145,7 +154,7 @@ def drawn_below(
     seed: int, size: int, start: int, stop: int, width: int, below: np.ndarray, limits: np.ndarray
 ) -> np.ndarray:
     """How many of the numbers of `drawn_at` lie below each limit, which is at most `size`."""
-    found, mixed, bits = np.empty_like(limits), mix(np.uint64(seed)), _bits(size)
+    found, mixed, bits = np.empty_like(limits), mix(np.uint64(seed)), _bits(size, _LEAST_BITS)
     for i in range(len(limits)):
         stretch = limits[i] // width
         found[i] = below[stretch]

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from shardmill.base.checks import whole
 from shardmill.base.errors import ShardmillError
+from shardmill.loading.dealing import ALONE, History
 
 MOST_LOOKS = 3
 """More looks than this in a row are a loop that trains on `next(iter(loader))`."""
@@ -17,6 +18,8 @@ class Pass:
     start: int
     position: int
     """How far all ranks have come with the batches that it has delivered."""
+    history: History
+    """The ranks that its order depends on."""
     looks: int = 1
     """How many looks in a row it makes, or 0 once it is none."""
     counted: bool = False
@@ -32,6 +35,8 @@ class Progress:
         self.seed = seed
         self.upcoming = (epoch, 0)
         """The epoch of the next pass, and its first position."""
+        self.before = ALONE
+        """The ranks that took that epoch's earlier positions, if it has any."""
         self.current: Pass | None = None
         """The pass that began or delivered last, unless it has run to its end."""
         self.moves = self.finished = 0
@@ -41,24 +46,26 @@ class Progress:
         self._last_counted: tuple[int, int] | None = None
 
     @property
-    def reached(self) -> tuple[int, int]:
-        """The epoch and position after the last batch that was delivered."""
-        current = self.current
-        return (current.epoch, current.position) if current else self.upcoming
+    def reached(self) -> tuple[int, int, History]:
+        """The epoch and position after the last batch that was delivered, and who came that far."""
+        if current := self.current:
+            return current.epoch, current.position, current.history
+        return *self.upcoming, self.before
 
-    def move_to(self, epoch: int, position: int) -> None:
-        self.upcoming, self.current, self._last_counted = (epoch, position), None, None
+    def move_to(self, epoch: int, position: int, before: History) -> None:
+        self.upcoming, self.before, self.current = (epoch, position), before, None
+        self._last_counted = None
         self.moves += 1
 
     def set_epoch(self, epoch: int) -> None:
         """Move to an epoch's start, unless the next pass is to begin within it already."""
         epoch, (next_epoch, position) = whole("epoch", epoch, 0), self.upcoming
-        self.move_to(epoch, position if epoch == next_epoch else 0)
+        self.move_to(epoch, position if epoch == next_epoch else 0, self.before)
 
-    def begin(self, shared: bool) -> Pass:
+    def begin(self, history: History, shared: bool) -> Pass:
         """Start the next pass. A look uses up no epoch that is `shared` by ranks, or resumed."""
         epoch, start = self.upcoming
-        began, before = Pass(epoch, start, start), self.current
+        began, before = Pass(epoch, start, start, history), self.current
         if before:
             began.looks += before.looks
             began.outer = before if before.open else None

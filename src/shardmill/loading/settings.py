@@ -88,7 +88,7 @@ class Settings:
     stream_above: int = 4 << 30
     """A split of more bytes than this is read in whole blocks and shuffled within a window."""
     window: int = 192 << 20
-    """The bytes of that window."""
+    """The bytes of that window, on each rank."""
 
     def __post_init__(self) -> None:
         given = vars(self)

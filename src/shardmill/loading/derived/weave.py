@@ -86,7 +86,11 @@ class Weave:
 
     def count(self, source: int, rows: int) -> int:
         """How many of the first `rows` rows come from a source."""
-        count = np.array([rows if source in self._used else 0])
+        return int(self.counts(source, np.array([rows]))[0])
+
+    def counts(self, source: int, rows: np.ndarray) -> np.ndarray:
+        """`count` for each of `rows`."""
+        counts = rows * (source in self._used)
         for branch in reversed(self._paths[source]):
-            count = branch.taken(count)[0]
-        return int(count[0])
+            counts = branch.taken(counts)[0]
+        return counts
