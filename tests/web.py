@@ -83,5 +83,5 @@ def loopback_only(monkeypatch):
 def waits(monkeypatch):
     """The pauses between tries, which are noted instead of waited for."""
     noted = []
-    monkeypatch.setattr("shardmill.downloading.attempts.time", SimpleNamespace(sleep=noted.append))
+    monkeypatch.setattr("shardmill.remote.faults.time", SimpleNamespace(sleep=noted.append))
     return noted

@@ -13,8 +13,10 @@ from rich.console import Console
 from rich.progress import DownloadColumn, Progress, TextColumn, TimeRemainingColumn
 
 from shardmill.catalog.entry import Remote
-from shardmill.downloading.attempts import Failure, first_success, request, whole_number
+from shardmill.downloading.attempts import first_success, request
 from shardmill.params.download import Limits
+from shardmill.remote.faults import Failure
+from shardmill.remote.web import whole_number
 
 _CHUNK = 1 << 20
 

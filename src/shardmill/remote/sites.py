@@ -1,0 +1,133 @@
+"""Links to web servers and to the Hugging Face Hub."""
+
+import os
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+import httpx
+
+from shardmill.remote import web
+from shardmill.remote.faults import Failure
+from shardmill.remote.links import IGNORES_RANGES, Objects, Stored, version
+
+
+class Site:
+    """Files below a web address, whose password and query go with each request.
+
+    A first try is obstore's, for its speed. Later ones are httpx's, which heeds `Retry-After`
+    and takes answers of unstated length.
+    """
+
+    def __init__(
+        self, root: str, timeout: float, client: Mapping[str, Any], options: Mapping[str, Any]
+    ) -> None:
+        self._root, self._timeout = urlsplit(root), timeout
+        self._headers, self._verify = dict(options.get("headers", {})), options.get("verify", True)
+        signed = httpx.Request("GET", root, headers=self._headers)
+        if url := signed.url if signed.url.userinfo else None:
+            next(httpx.BasicAuth(url.username, url.password).auth_flow(signed))
+        web.sign_in(signed)
+        headers = {name: value for name, value in signed.headers.items() if name != "host"}
+        bare = str(signed.url.copy_with(userinfo=b""))
+        self._fast = Objects("HTTPStore", bare, timeout, {"default_headers": headers, **client})
+
+    @cached_property
+    def _client(self) -> httpx.Client:
+        return web.client(self._timeout, self._verify)
+
+    def get(self, key: str, start: int, stop: int | None, retry: int) -> tuple[memoryview, str]:
+        if not retry:
+            return self._fast.get(key, start, stop, retry)
+        body, response = _get(self._client, self._url(key), self._headers, start, stop)
+        return body, version(response.headers.get("ETag"))
+
+    def head(self, key: str, retry: int) -> Stored:
+        if not retry:
+            return self._fast.head(key, retry)
+        with web.request(self._client, "HEAD", self._url(key), self._headers) as response:
+            if (size := web.whole_number(response, "Content-Length")) is None:
+                raise Failure("the server does not give the file's size.")
+            return Stored(key, size, version(response.headers.get("ETag")))
+
+    def page(self, folder: str, cursor: str) -> tuple[list[Stored], str]:
+        raise Failure("a web server gives no list of its files.")
+
+    def _url(self, key: str) -> str:
+        return self._root._replace(path=f"/{quote(key)}").geturl()
+
+
+class Hub:
+    """A repository of the Hub. A branch is read at the commit that it had at the first request."""
+
+    def __init__(self, root: str, timeout: float, options: Mapping[str, Any]) -> None:
+        from huggingface_hub import get_token
+
+        endpoint = options.get("endpoint") or os.environ.get("HF_ENDPOINT")
+        endpoint = (endpoint or "https://huggingface.co").rstrip("/")
+        repo, _, revision = root.removeprefix("hf://").partition("@")
+        self._revision = revision or options.get("revision") or "main"
+        self._files = f"{endpoint}/{repo}/resolve"
+        self._api = f"{endpoint}/api/{repo if repo.count('/') == 2 else f'models/{repo}'}"
+        token = False if options.get("skip_signature") else options.get("token")
+        token = get_token() if token in (None, True) else token
+        self._headers = {"Authorization": f"Bearer {token}"} if token else {}
+        self._client = web.client(timeout, options.get("verify", True))
+        self._places: dict[str, str] = {}
+
+    @cached_property
+    def commit(self) -> str:
+        if re.fullmatch("[0-9a-f]{40}", self._revision):
+            return self._revision
+        url = f"{self._api}/revision/{quote(self._revision, safe='%')}?expand=sha"
+        with web.request(self._client, "GET", url, self._headers) as response:
+            response.read()
+            with suppress(KeyError, TypeError):
+                return quote(response.json()["sha"])
+        raise Failure("the server does not answer as the Hub does.")
+
+    def get(self, key: str, start: int, stop: int | None, retry: int) -> tuple[memoryview, str]:
+        # The Hub limits its redirects, and the signed addresses that they give last a while.
+        if not retry and (place := self._places.get(key)):
+            try:
+                return _get(self._client, place, {}, start, stop)[0], ""
+            except Failure as failure:
+                failure.passing, failure.status = True, 0
+                raise
+        body, response = _get(self._client, self._url(key), self._headers, start, stop)
+        if response.history and response.url.query:
+            self._places[key] = str(response.url)
+        return body, ""
+
+    def head(self, key: str, retry: int) -> Stored:
+        with web.request(self._client, "HEAD", self._url(key), self._headers) as response:
+            return Stored(key, web.whole_number(response, "Content-Length") or 0, "")
+
+    def page(self, folder: str, cursor: str) -> tuple[list[Stored], str]:
+        url = f"{self._api}/tree/{self.commit}/{quote(folder, safe='')}".rstrip("/")
+        # Only the query of the next page's address is taken, so the token goes to no other host.
+        url += f"?{cursor or 'recursive=true'}"
+        with web.request(self._client, "GET", url, self._headers) as response:
+            response.read()
+            with suppress(KeyError, TypeError):
+                files = [item for item in response.json() if item["type"] == "file"]
+                following = urlsplit(response.links.get("next", {}).get("url", "")).query
+                return [Stored(f["path"], f["size"], f["oid"]) for f in files], following
+        raise Failure("the server does not answer as the Hub does.")
+
+    def _url(self, key: str) -> str:
+        return f"{self._files}/{self.commit}/{quote(key)}"
+
+
+def _get(
+    client: httpx.Client, url: str, headers: dict[str, str], start: int, stop: int | None
+) -> tuple[memoryview, httpx.Response]:
+    if ranged := start or stop:
+        headers = headers | {"Range": f"bytes={start}-{'' if stop is None else stop - 1}"}
+    with web.request(client, "GET", url, headers) as response:
+        if ranged and not response.headers.get("Content-Range", "").startswith(f"bytes {start}-"):
+            raise Failure(IGNORES_RANGES)
+        return memoryview(response.read()), response
