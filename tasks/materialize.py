@@ -12,7 +12,9 @@ from shardmill.ingest.strata import hold_out
 from shardmill.ingest.writing import summary, write_shards
 from shardmill.params.materialize import Entry
 from shardmill.store.manifest import Manifest
+from shardmill.tabular.by_time import hold_out_latest
 from shardmill.tabular.categories import number_categories
+from shardmill.tabular.time_gaps import note_gaps
 from shardmill.tasks.layout import unit_cache
 from shardmill.tasks.reading import drop_repeats, opened, require_train
 
@@ -38,8 +40,12 @@ def store_rows(passes: Passes, entry: Entry, site: Site) -> Manifest:
     if passes.source.wants_input_key:
         keyed = key_by_pixels if passes.source.infer else key_by_model_inputs
         passes.change(partial(keyed, passes.source.traits_of()))
-    if holdout := entry.reading.split:
+    holdout = entry.reading.split
+    if holdout and not holdout.by_time:
         hold_out(passes, holdout)
+    note_gaps(passes, entry.options)  # Of whole sequences, and no part of a row's key.
+    if holdout and holdout.by_time:
+        hold_out_latest(passes, holdout, entry.options)
     drop_repeats(entry.reading, passes)
     number_categories(passes)
     written = write_shards(passes, entry.storage)

@@ -14,11 +14,13 @@ from shardmill.ingest.source import CLASS, LABEL, Source
 from shardmill.params.materialize import Reading
 from shardmill.readers import READERS, reader
 from shardmill.store.manifest import Manifest
+from shardmill.tabular.by_time import reading_options
 
 
 def opened(reading: Reading, options: Any, root: Path, site: Site) -> Passes:
     """The rows of an entry's input, as its reader gives them."""
     path = (root / reading.input).absolute()
+    options = reading_options(reading.split, options)
     if not reading.own_functions:
         return passes_over(reader(reading.reader).read(path, options), reading, site)
 
@@ -44,7 +46,7 @@ def passes_over(source: Source, reading: Reading, site: Site) -> Passes:
     if source.encoded and reading.classes is not None:
         raise ShardmillError("These labels are numbered already: set `classes` where they are.")
     source.asked_classes, source.label_map = reading.classes, reading.label_map
-    source.wants_input_key = bool(reading.split and not reading.split.by)
+    source.wants_input_key = bool(reading.split and not (reading.split.by or reading.split.by_time))
     return Passes(source, site.cache, reading.unit_size)
 
 
@@ -63,6 +65,13 @@ def drop_repeats(reading: Reading, passes: Passes, inputs: Sequence[str] | None 
 
 
 def require_train(reading: Reading, manifest: Manifest) -> None:
+    if reading.split and reading.split.by_time:
+        for split in ("train", *reading.split.held_out):
+            if not manifest.splits.get(split):
+                raise ShardmillError(
+                    f"`split` by time leaves nothing in {split}. Check that its dates lie among "
+                    "the input's times, or that the series are long enough for its shares."
+                )
     if reading.split and not manifest.splits.get("train"):
         held_out = [split for split in manifest.splits if getattr(reading.split, split, 0)]
         raise ShardmillError(

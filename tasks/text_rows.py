@@ -23,6 +23,7 @@ from shardmill.params.tokenize import Entry
 from shardmill.readers.text import resources
 from shardmill.readers.text_files import UTF8
 from shardmill.store.columns import TEXT_KEY, Traits
+from shardmill.tabular.by_time import hold_out_latest
 from shardmill.tasks.reading import drop_repeats, opened
 from shardmill.text import windows
 from shardmill.text.job import Job, holds_lists, holds_tags
@@ -122,13 +123,17 @@ def _arrange(
         drop_repeats(entry.reading, passes, columns)
     if holdout or later:
         passes.change(partial(key_by, [group] if group else columns))
-    if holdout and holdout.by not in (None, WHOLE_ROW):
+    if holdout and holdout.by_time:
+        hold_out_latest(passes, holdout, entry.options)
+    elif holdout and holdout.by not in (None, WHOLE_ROW):
         hold_out(passes, holdout)
     elif holdout and tokenizing.window and not holdout.stratify:
         passes.change(partial(windows.hold_out_ends, holdout, columns[0], tokenizing))
     elif holdout:
         hold_out(passes, replace(holdout, by=group or holdout.by))
-    if later and later.by != WHOLE_ROW:
+    if later and later.by_time:
+        hold_out_latest(passes, later, entry.options)
+    elif later and later.by != WHOLE_ROW:
         hold_out(passes, later)
     if not tokenizing.window:
         target = passes.source.attributes.get("target")

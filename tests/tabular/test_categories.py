@@ -9,7 +9,7 @@ import shardmill
 from shardmill import ShardmillError
 from shardmill.exports.silo import write_silo
 from shardmill.tabular import categories
-from support import run_entry
+from support import real_data, run_entry
 
 TABLE = "numeric-table"
 
@@ -54,6 +54,22 @@ def test_ids_are_fitted_on_the_rows_left_in_train(dataset, split, unit_size):
     assert data.counts["values of town that train lacks"] == unseen > 0
 
 
+def test_one_hot_is_that_of_pandas_with_a_place_for_unseen_values(dataset):
+    train, test = people(), people(seed=1)
+    names = ["town", "site"]
+    data = dataset(TABLE, {"train.csv": train, "test.csv": test}, label="y", categorical=names)
+    blocks = [pd.get_dummies(test[x]).reindex(columns=sorted(set(train[x]))) for x in names]
+    blocks = [block.eq(True).to_numpy() for block in blocks]
+    expected = np.hstack([part for block in blocks for part in (~block.any(1)[:, None], block)])
+    (batch,) = data["test"].loader(300, one_hot="categorical")
+    assert batch["categorical"].dtype == torch.float32
+    assert batch["categorical"].tolist() == expected.tolist()
+    assert batch["label"].shape == (300,)
+    assert next(iter(data["test"].loader(9, one_hot=True)))["label"].shape == (9, 2)
+    with pytest.raises(ShardmillError, match="Did you mean 'categorical'"):
+        data["test"].loader(one_hot=["categoricl"])
+
+
 def test_spellings_and_formats_agree(dataset):
     train = "x,town,code,y\n1, café,7,0\n2,?,007,1\n3,,1.10,0\n4,NA,1.1,1\n"
     test = pd.DataFrame({"Y": 0, "CODE": [7.0, None], "town": ["cafe\u0301", None], "x": 1})
@@ -91,6 +107,8 @@ def test_sequences_have_ids_for_each_step(dataset):
     assert batch["categorical"].tolist() == [[[2, 2], [3, 2], [3, 2]], [[1, 1], [0, 0], [0, 0]]]
     assert data["train"].column("shop") == ["b", "a"]
     assert data["train"].windows(2)["categorical"][..., 0].tolist() == [[2, 3], [3, 3]]
+    (batch,) = data["train"].loader(2, one_hot=True, channels_first=True)
+    assert batch["categorical"][1].T.tolist() == [[0, 1, 0, 0, 0, 1, 0], [0] * 7, [0] * 7]
     files = {"train/1.csv": "v,sky\n1,sun\n2,fog", "test/1.csv": "v,sky\n1,hail\n2,sun"}
     data = dataset("sequence-csv", files, categorical=True)
     assert data["test"]["categorical"].tolist() == [[[0], [2]]]
@@ -144,3 +162,25 @@ def test_refusals_name_the_option(dataset, monkeypatch, options, message):
     monkeypatch.setattr(categories, "MOST_VALUES", 200)
     with pytest.raises(ShardmillError, match=message):
         dataset(TABLE, people(), **options)
+
+
+def test_adult_trains_to_its_usual_accuracy(tmp_path):
+    entry = {"input": str(real_data("adult")), "reader": TABLE, "label": -1, "categorical": True}
+    mends = {"<=50K.": "<=50K", ">50K.": ">50K"}
+    with pytest.raises(ShardmillError, match=re.escape('label_map: {"<=50K.": "<=50K", ">50K."')):
+        run_entry("materialize", tmp_path, tmp_path / "out", **entry)
+    run_entry("materialize", tmp_path, tmp_path / "out", **entry, label_map=mends)
+    data = shardmill.open_dataset(tmp_path / "out")
+    assert (data.classes, data.num_features, len(data.categories)) == (["<=50K", ">50K"], 6, 8)
+
+    def rows(split):
+        (batch,) = data[split].loader(3000, normalize="standard", one_hot="categorical")
+        return torch.cat([batch["features"], batch["categorical"]], 1), batch["label"]
+
+    (x, y), (held, truth) = rows("train"), rows("test")
+    weights, ridge = torch.zeros(x.shape[1]), torch.eye(x.shape[1])
+    for _ in range(8):  # Logistic regression, by Newton's method.
+        p = (x @ weights).sigmoid()
+        weights -= torch.linalg.solve(x.T * (p - p * p) @ x + ridge, x.T @ (p - y) + weights)
+    # On these 3,000 rows, scikit-learn's pipeline for the same model reaches 82.6%.
+    assert 0.82 < ((held @ weights > 0) == truth).float().mean() < 0.87

@@ -147,12 +147,20 @@ class Split(View):
             dealt = selection.without_overlap(table, self.rows, dealt)
         return [self.subset(dealt == part) for part in range(len(sizes))]
 
-    def windows(self, length: int, horizon: int = 0, stride: int = 1) -> "Split":
-        """Sliding windows that never cross a sequence. `target` holds the next `horizon` steps."""
+    def windows(
+        self, length: int, horizon: int = 0, stride: int = 1, across_gaps: bool | int = False
+    ) -> "Split":
+        """Sliding windows that never cross a sequence. `target` holds the next `horizon` steps.
+
+        None spans a gap in the times, unless `across_gaps` is True or is at least the number of
+        steps that are missing there. After a split by time, a window with a horizon may start in
+        an earlier split, and its target lies in this one.
+        """
         if self._edits:
             raise ShardmillError("Cut windows before editing rows, not after.")
         sizes = whole("length", length, 1), whole("horizon", horizon, 0), whole("stride", stride, 1)
-        table = forecast_windows(self.table, *sizes)
+        missing = inf if across_gaps is True else whole("across_gaps", across_gaps or 0, 0)
+        table = forecast_windows(self.table, *sizes, missing)
         rows = None if self.is_entire else table.within(self.rows)
         return Split(table, rows, _hidden=self._hidden)
 

@@ -1,16 +1,17 @@
-"""Hold validation and test rows out of train, by a hash of each row's key."""
+"""The option `split`, and its usual way to hold rows out of train: by a hash of their keys."""
 
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import UTC, date, datetime
 from itertools import pairwise
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
-from pydantic import Field
+from pydantic import Field, StrictFloat, StrictInt
 
 from shardmill.base.errors import ShardmillError, unknown
 from shardmill.ingest.arrow import from_arrow, is_ragged, is_text, to_arrow
@@ -19,15 +20,18 @@ from shardmill.ingest.units import Batches, Facts
 from shardmill.store.columns import LABEL_FILE, SOURCE_FILE, SOURCE_LINE, TEXT_KEY, Ragged, Traits
 
 WHOLE_ROW = "*"
+SPLITS = "test", "validation", "train"
 
 _NO_CONTENT = (SOURCE_FILE, SOURCE_LINE, LABEL_FILE, TEXT_KEY, INPUT_KEY)
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
+Moment = StrictInt | StrictFloat | datetime | date
+DateOrder = Literal["day-first", "month-first", "year-first"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Holdout:
-    """Move a share of the train rows into other splits, by a hash of each row's key."""
+    """Move some of train into other splits, by a hash of each row's key or by time."""
 
     validation: Fraction = 0
     """The share of train rows that becomes `validation`."""
@@ -35,15 +39,51 @@ class Holdout:
     """The share of train rows that becomes `test`."""
     by: str | list[str] | None = None
     """The columns whose values keep rows together, or `"*"` for all columns as read. By default,
-    the model's input: the text, the image or the features."""
+    the model's input: the text, the image or the features. With `time`, the columns that tell
+    series apart."""
     stratify: bool | str = False
     """Whether each class gets its share in every split; or a column whose values do."""
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     """Another seed gives another split."""
+    time: bool | str = False
+    """Hold out the latest: `true` for the last steps of each sequence, or a column of times."""
+    validation_from: Moment | None = None
+    """Instead of a share: the date or time at which `validation` starts."""
+    test_from: Moment | None = None
+    """Instead of a share: the date or time at which `test` starts."""
+    dates: DateOrder | None = None
+    """How to read times such as 01/02/2024 in the column `time`, where it does not show it."""
 
     def __post_init__(self) -> None:
-        if not 0 < self.validation + self.test < 1:
+        starts = self.starts()
+        if starts and (self.validation or self.test):
+            raise ShardmillError("Give shares, or `validation_from` and `test_from`. Not both.")
+        if not starts and not 0 < self.validation + self.test < 1:
             raise ShardmillError("`validation` and `test` must add up to more than 0, less than 1.")
+        if len(starts) == 2 and starts["validation"] >= starts["test"]:
+            raise ShardmillError("`validation_from` must come before `test_from`.")
+        if self.by_time and (self.stratify or self.by == WHOLE_ROW):
+            raise ShardmillError('A split by time takes no `stratify`, and no `by: "*"`.')
+
+    @property
+    def by_time(self) -> bool:
+        return bool(self.time or self.starts())
+
+    @property
+    def held_out(self) -> list[str]:
+        """The splits that it makes, in the order of `SPLITS`."""
+        return [split for split in SPLITS[:2] if getattr(self, split) or split in self.starts()]
+
+    def starts(self) -> dict[str, float]:
+        """By split, where given: a date is in seconds since 1970, and in UTC if it has no zone."""
+        given = {"validation": self.validation_from, "test": self.test_from}
+        return {split: _number(moment) for split, moment in given.items() if moment is not None}
+
+    def refuse_present(self, split: str) -> None:
+        """`split` is one that the input has."""
+        if split in self.held_out:
+            option = f"{split}_from" if self.starts() else split
+            raise ShardmillError(f"The input has a {split} split already: drop `split.{option}`.")
 
     def apply(self, batches: Batches, facts: Facts) -> Batches:
         """A row's split depends on its key alone, so it stays put as the input grows.
@@ -57,19 +97,17 @@ class Holdout:
     ) -> Batches:
         """The rows of one batch, by the split that each goes to.
 
-        `chosen` gives each row its place among test, validation and train.
+        `chosen` gives each row its place in `SPLITS`.
         """
-        shares = {"test": self.test, "validation": self.validation}
-        if shares.get(split):
-            raise ShardmillError(f"The input has a {split} split already: drop `split.{split}`.")
+        self.refuse_present(split)
         if split != "train":
             yield split, batch
             return
         if (places := chosen) is None:
             edges = [self.test, self.test + self.validation]
             places = np.searchsorted(edges, (self.hashes(batch) >> np.uint64(11)) / 2**53, "right")
-        for place, name in enumerate([*shares, "train"]):
-            if name == "train" or shares[name]:
+        for place, name in enumerate(SPLITS):
+            if name == "train" or name in self.held_out:
                 yield name, batch.take(to_arrow(np.flatnonzero(places == place)))
 
     def hashes(self, batch: pa.RecordBatch) -> np.ndarray:
@@ -86,6 +124,13 @@ class Holdout:
         if strangers := [name for name in names if name not in known]:
             raise unknown("column (in `split.by`)", strangers[0], known)
         return [_key_bytes(_tidied(batch[name])) for name in names]
+
+
+def _number(moment: float | date) -> float:
+    if not isinstance(moment, date):
+        return moment
+    time = datetime.fromisoformat(moment.isoformat())
+    return (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
 
 
 def model_inputs(schema: pa.Schema, traits: Mapping[str, Traits]) -> list[str]:

@@ -74,8 +74,8 @@ class Settings:
     """Add `NAME_lengths` for every ragged column, or for those named."""
     align: Literal["equal", "start", "end"] | None = None
     """Where a row's shorter stream lies along its longer one. By default, as it was built."""
-    one_hot: bool = False
-    """Give classes as float one-hot vectors."""
+    one_hot: bool | str | Sequence[str] = False
+    """Give classes and `categorical` as float one-hot vectors, or only the columns named."""
     channels_first: bool = False
     """Give sequences as `[batch, channel, time]`."""
     time_major: bool = False

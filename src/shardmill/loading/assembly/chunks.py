@@ -112,7 +112,7 @@ class _Work:
         if not (recipe.following and recipe.plans[recipe.following.image].rowwise):
             return self.laid_out("values", name)
         # Slow steps may yet drop boxes, so these are padded after them.
-        items, dtype = self._served_items("values", recipe.columns[name], made.values)
+        items, dtype = self._served_items("values", name, made.values)
         return self._batched(list(Ragged(items.astype(dtype), made.offsets)))
 
     def _batched(self, rows: np.ndarray | list[np.ndarray]) -> Packed | list[list[torch.Tensor]]:
@@ -125,7 +125,7 @@ class _Work:
         """A column's values, its mask or what was observed of it, padded if it is ragged."""
         recipe, values = self._recipe, self.values(name)
         column, settings = recipe.columns[name], recipe.settings
-        items, dtype = self._served_items(kind, column, _items(values))
+        items, dtype = self._served_items(kind, name, _items(values))
         layout = recipe.layout
         if settings.channels_first and column.role != "ids":
             layout = "channels_first"
@@ -138,8 +138,7 @@ class _Work:
                 shifts += self._padding(longest)
             if filler.follows_ids and kind == "values":
                 items = self._moved_with_ids(name, values)
-            one_hot = column.role == "class" and settings.one_hot
-            fill = filler.value if kind == "values" and not one_hot else 0
+            fill = filler.value if kind == "values" and name not in recipe.one_hot else 0
             if fill < 0 and np.dtype(dtype).kind == "u":
                 dtype = np.int64
             kept = self._kept(column) if kind == "values" and column.trim else None
@@ -153,16 +152,20 @@ class _Work:
         return pad(items.reshape(len(items) * steps, *items.shape[2:]), frame, dtype)
 
     def _served_items(
-        self, kind: str, column: Column, items: np.ndarray
+        self, kind: str, name: str, items: np.ndarray
     ) -> tuple[np.ndarray, DTypeLike]:
         """The items of a batch, and the type that it holds them in."""
+        column = self._recipe.columns[name]
         if kind == "mask":
             return items, np.int64 if column.role == "ids" else bool
         if kind == "observed":
             return ~np.isnan(items), bool
-        if column.role == "class" and self._recipe.settings.one_hot:
-            classes = np.arange(len(self._recipe.table.manifest.classes or ()))
-            return items[..., None] == classes, np.float32
+        if sizes := self._recipe.one_hot.get(name):
+            if column.role == "class":
+                return items[..., None] == np.arange(sizes[0]), np.float32
+            marks = np.zeros((*items.shape[:-1], sum(sizes)), np.float32)
+            np.put_along_axis(marks, items + np.cumsum([0, *sizes[:-1]]), 1, -1)
+            return marks, np.float32
         if column.role in WIDE:
             return items, np.int64
         if self._recipe.gaps and column.role in ("features", "target"):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 import torch
 
-from shardmill.base.errors import ShardmillError
+from shardmill.base.errors import ShardmillError, unknown
 from shardmill.images.transforms.views import Views
 from shardmill.loading.assembly.fields import NO_CACHE, batch_fields, renamed
 from shardmill.loading.assembly.fillers import find_fillers
@@ -16,7 +16,7 @@ from shardmill.loading.assembly.padding import Layout
 from shardmill.loading.normalizing import Normalizer
 from shardmill.loading.settings import Settings
 from shardmill.loading.view import View
-from shardmill.store.columns import stored_with
+from shardmill.store.columns import CATEGORICAL, CATEGORIES, stored_with
 from shardmill.store.table import PACKED, PACKED_COLUMNS
 
 if TYPE_CHECKING:
@@ -67,9 +67,8 @@ class Recipe:
         for name, column in view.columns.items():
             if column.is_padded and (name in self.columns or column.mask):
                 self.groups.setdefault(column.group or name, []).append(name)
-        # With `channels_first` it asks for DL4J's layout, which regression has too.
-        if settings.one_hot and not (self.table.manifest.classes or settings.channels_first):
-            raise ShardmillError("one_hot needs class labels, and this dataset has none.")
+        self.one_hot = self._find_one_hot() if settings.one_hot else {}
+        """For each column that comes one-hot, how many values each of its ids has."""
 
     @property
     def each_view(self) -> list["Recipe"]:
@@ -127,6 +126,8 @@ class Recipe:
                 items //= np.dtype(column.dtype).itemsize
             wide = column.role in WIDE
             size = items * (8 if wide else np.dtype(column.dtype).itemsize)
+            if name in self.one_hot:
+                size = 4 * items // len(self.one_hot[name]) * sum(self.one_hot[name])
             total += max(size, self.plans[name].row_bytes) if name in self.plans else size
         return int(total) + sum(further.row_bytes() for further in self.further)
 
@@ -175,6 +176,22 @@ class Recipe:
         rows, streams = self.view.rows_at(places), sorted(masked or groups)
         lengths = [[self.table.lengths(name, rows) for name in self.groups[g]] for g in streams]
         return np.array([np.max(group, 0) for group in lengths]).T
+
+    def _find_one_hot(self) -> dict[str, list[int]]:
+        manifest, asked = self.table.manifest, self.settings.one_hot
+        columns = self.table.absent | self.view.columns
+        sizes = {n: [len(manifest.classes or ())] for n, c in columns.items() if c.role == "class"}
+        if CATEGORICAL in columns and columns[CATEGORICAL].role == "category":
+            sizes[CATEGORICAL] = list(map(len, manifest.attributes[CATEGORIES].values()))
+        if not isinstance(asked, str | list | tuple):
+            # With `channels_first` it asks for DL4J's layout, which regression has too.
+            if not (manifest.classes or CATEGORICAL in sizes or self.settings.channels_first):
+                raise ShardmillError("one_hot needs class labels, and this dataset has none.")
+            return sizes
+        names = [asked] if isinstance(asked, str) else asked
+        if wrong := [name for name in names if name not in sizes]:
+            raise unknown("column of classes or categories (in one_hot)", wrong[0], sizes)
+        return {name: sizes[name] for name in names}
 
     def _find_normalizers(self) -> dict[str, Normalizer]:
         asked: Any = self.settings.normalize

@@ -16,6 +16,7 @@ from shardmill.ingest.arrow import row_bytes, to_arrow
 from shardmill.ingest.classes import LabelCensus
 from shardmill.ingest.source import BATCH_BYTES, LABEL, Source
 from shardmill.ingest.units import Batches
+from shardmill.readers.sequences.cadence import CADENCE, cadence_of
 from shardmill.readers.sequences.steps import SequenceLabels, Steps, one_row_each
 from shardmill.readers.sequences.times import order_shown, times
 from shardmill.readers.tables.cells import (
@@ -92,6 +93,7 @@ def _splits(path: Path, options: Options, source: Source) -> Iterator[Rows]:
         made |= channels.words(cells, offsets)
         if options.time is not None:
             made[TIME] = Ragged(stamps, offsets)
+            source.attributes.setdefault(CADENCE, cadence_of(made[TIME]))
         if options.label is not None:
             checks = not source.dropped_as
             labels = SequenceLabels(options, options.label_per, options.regression, checks)

@@ -11,8 +11,8 @@ from pydantic import Field, StrictInt
 from shardmill.base.errors import ShardmillError
 from shardmill.ingest.arrow import record_batch, to_arrow
 from shardmill.ingest.classes import LabelCensus, LabelMap, canonical, relabelling
+from shardmill.ingest.holdout import DateOrder
 from shardmill.ingest.source import LABEL
-from shardmill.readers.sequences.times import DateOrder
 from shardmill.readers.tables.cells import (
     Cells,
     Column,
@@ -42,6 +42,8 @@ class Steps(FeatureColumns):
 
     dates: DateOrder | None = None
     """How to read times such as 01/02/2024, where the column does not show it."""
+    time_step: Annotated[float, Field(gt=0)] | None = None
+    """The usual time between steps, in seconds for dates. By default each series shows its own."""
     regression: bool = False
     """Whether the label is a number to predict, and not a class."""
     keep: Columns | None = None

@@ -3,7 +3,6 @@
 import re
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -11,10 +10,9 @@ import pyarrow.compute as pc
 
 from shardmill.base.errors import ShardmillError
 from shardmill.ingest.arrow import from_arrow, is_text
+from shardmill.ingest.holdout import DateOrder
 from shardmill.readers.tables.cells import Cells, Column, distinct, matches
 from shardmill.readers.tables.numbers import holds_words, numbers
-
-DateOrder = Literal["day-first", "month-first", "year-first"]
 
 _TWO_WAYS = r"(\d\d?)[./-](\d\d?)[./-](\d{4}|\d\d)\b"
 _OVER_12 = r"(?:1[3-9]|[23]\d)"

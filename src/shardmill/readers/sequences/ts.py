@@ -14,10 +14,10 @@ import pyarrow.compute as pc
 from shardmill.base.errors import ShardmillError
 from shardmill.ingest.arrow import to_arrow
 from shardmill.ingest.classes import canonical
+from shardmill.ingest.holdout import DateOrder
 from shardmill.ingest.source import Source
 from shardmill.ingest.splits import NamedSplits, by_split, visible_files
 from shardmill.ingest.units import Facts
-from shardmill.readers.sequences.times import DateOrder
 from shardmill.readers.sequences.ts_header import Header, read_header
 from shardmill.readers.sequences.ts_series import series
 from shardmill.readers.stretches import (

@@ -10,8 +10,9 @@ import pyarrow.compute as pc
 
 from shardmill.base.errors import ShardmillError
 from shardmill.ingest.arrow import list_lengths, to_arrow
+from shardmill.ingest.holdout import DateOrder
 from shardmill.ingest.source import LABEL, MOST_ROW_BYTES
-from shardmill.readers.sequences.times import DateOrder, times
+from shardmill.readers.sequences.times import times
 from shardmill.readers.sequences.ts_header import Header
 from shardmill.readers.tables.cells import Cells, matches
 from shardmill.readers.tables.column_types import FEATURE, TIME

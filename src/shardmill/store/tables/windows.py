@@ -1,27 +1,45 @@
 """A table whose rows are windows, cut at load time from the rows of another."""
 
+import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from math import inf
+from typing import Any, cast
 
 import numpy as np
 
 from shardmill.base.errors import ShardmillError
-from shardmill.store.columns import Ragged, Values
+from shardmill.store.columns import LABEL_ROLES, Ragged, Values
 from shardmill.store.pages import Pages
 from shardmill.store.table import Cut, Parts, Table
+from shardmill.store.tables.history import FIRST_STEP, History
 from shardmill.store.tables.multilabel import Multilabel, listed_classes
 from shardmill.store.tables.stored import StoredTable
+
+TIME_GAPS = "time_gaps"
+"""The ragged column with two numbers for each gap: the step after it, and the steps it lacks."""
 
 
 class Windows(Table):
     """No window crosses a row. Columns that are not cut repeat for each window of their row."""
 
-    def __init__(self, base: Table, cuts: Mapping[str, Cut], stride: int) -> None:
+    def __init__(
+        self,
+        base: Table,
+        cuts: Mapping[str, Cut],
+        stride: int,
+        most_missing: float = inf,
+        back: int = 0,
+    ) -> None:
+        """No window spans a gap of over `most_missing` steps in the times. One may start `back`
+        steps before its row, among those that an earlier split has of the same sequence."""
         cuts = {name: cut for name, cut in cuts.items() if cut.source not in base.absent}
         self.base, self.parts, self.cuts, self.stride = base, base.parts, cuts, stride
         self.making = f"{base.making}/{cuts}/{stride}"
+        self._limits = most_missing, back
+        if self._limits != (inf, 0):
+            self.making += f"/{self._limits}"
         self.span_limit, self.joinable = base.span_limit, base.joinable
         sources = sorted({cut.source for cut in cuts.values()})
         self.columns = {
@@ -42,51 +60,83 @@ class Windows(Table):
             raise ShardmillError(f"Windows need equal lengths in {sources}; cut fewer columns.")
         steps = max(cut.stop for cut in cuts.values())
         self.reach = (steps - 1) // stride
-        counts = np.maximum((lengths[0] - steps) // stride + 1, 0)
-        self.first = np.concatenate([[0], np.cumsum(counts)])
+        self._history = History(base, sources[0]) if back and base.rows else None
+        self._stored = self._history.table if self._history else base
+        self._lay_out(lengths[0], steps)
+
+    def _lay_out(self, lengths: np.ndarray, steps: int) -> None:
+        """Number the windows along the runs of steps that have no gap."""
+        history, (most_missing, back) = self._history, self._limits
+        ends = history.ends if history else lengths.cumsum()
+        origins = np.concatenate([[0], ends])[:-1]
+        starts = np.maximum(origins, ends - lengths - back)
+        self.with_gaps = int(np.maximum((ends - starts - steps) // self.stride + 1, 0).sum())
+        """How many windows there would be if gaps did not count."""
+        owners, stops = np.arange(len(ends)), ends
+        if most_missing < inf:
+            gaps = cast(Ragged, self._stored.read(TIME_GAPS, history.pieces if history else None))
+            firsts = (history.first[:-1] if history else origins).repeat(gaps.lengths)
+            at = (firsts + gaps.values[:, 0])[gaps.values[:, 1] > most_missing]
+            rows = ends.searchsorted(at, "right")
+            at, rows = at[at > starts[rows]], rows[at > starts[rows]]
+            starts, stops = np.insert(starts, rows + 1, at), np.insert(ends, rows, at)
+            owners = np.insert(owners, rows, rows)
+        counts = np.maximum((stops - starts - steps) // self.stride + 1, 0)
+        self._run_first, self._run_owners = np.concatenate([[0], counts.cumsum()]), owners
+        self._run_shifts = starts - self._run_first[:-1] * self.stride
+        if not history:  # Where a row's steps are stored is looked up later.
+            self._run_shifts -= origins[owners]
+        self.first = self._run_first[owners.searchsorted(np.arange(len(ends) + 1))]
         """The first window of each row of the base, then the number of windows."""
         self.rows = int(self.first[-1])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Windows, (self.base, self.cuts, self.stride)
+        return Windows, (self.base, self.cuts, self.stride, *self._limits)
 
     def over(self, parts: Parts) -> Table:
-        return Windows(self.base.over(parts), self.cuts, self.stride)
+        return Windows(self.base.over(parts), self.cuts, self.stride, *self._limits)
 
     def check_unchanged(self) -> None:
-        self.base.check_unchanged()
+        self._stored.check_unchanged()
 
     def pages(self, private: bool = False) -> Pages:
-        return self.base.pages(private)
+        return self._stored.pages(private)
 
     def gather(self, name: str, rows: np.ndarray, pages: Pages) -> Values:
         if name not in self.cuts:
-            return self.base.gather(name, self.owners(rows), pages)
+            return self._stored.gather(name, self.owners(rows), pages)
         steps = self.gather_spans(name, *self.spans(name, rows, pages), pages)
         return steps.values.reshape(len(rows), *self.columns[name].shape)
 
     def gather_spans(
         self, name: str, starts: np.ndarray, stops: np.ndarray, pages: Pages
     ) -> Ragged:
-        return self.base.gather_spans(self.source(name), starts, stops, pages)
+        if self._history and name in self.cuts:
+            return self._history.gather(self.source(name), starts, stops, pages)
+        return self._stored.gather_spans(self.source(name), starts, stops, pages)
 
     def locate(self, name: str, rows: np.ndarray, pages: Pages) -> np.ndarray:
-        return self.base.locate(name, self.owners(rows), pages)
+        return self._stored.locate(name, self.owners(rows), pages)
 
     def spans(self, name: str, rows: np.ndarray, pages: Pages) -> tuple[np.ndarray, np.ndarray]:
-        owners = self.owners(rows)
         if name not in self.cuts:
-            return self.base.spans(name, owners, pages)
-        cut = self.cuts[name]
-        origins = self.base.spans(cut.source, owners, pages)[0]
-        origins += (rows - self.first[owners]) * self.stride
+            return self._stored.spans(name, self.owners(rows), pages)
+        cut, runs = self.cuts[name], self._run_first[1:].searchsorted(rows, "right")
+        origins = rows * self.stride + self._run_shifts[runs]
+        if not self._history:
+            origins += self.base.spans(cut.source, self._run_owners[runs], pages)[0]
         return origins + cut.start, origins + cut.stop
 
     def load(self, names: Iterable[str], rows: np.ndarray, pages: Pages) -> None:
-        self.base.load(set(map(self.source, names)), np.unique(self.owners(rows)), pages)
+        names = set(names)
+        self._stored.load(set(map(self.source, names)), np.unique(self.owners(rows)), pages)
+        for name in names & self.cuts.keys() if self._history else ():
+            self.load_spans(name, *self.spans(name, rows, pages), pages)
 
     def load_spans(self, name: str, starts: np.ndarray, stops: np.ndarray, pages: Pages) -> None:
-        self.base.load_spans(self.source(name), starts, stops, pages)
+        if self._history and name in self.cuts:
+            starts, stops = self._history.stored(self.source(name), starts, stops, pages)
+        self._stored.load_spans(self.source(name), starts, stops, pages)
 
     def size(self, name: str) -> int:
         return self.base.size(self.source(name))
@@ -108,7 +158,9 @@ class Windows(Table):
         return np.unique(self.first[self.base.block_edges])
 
 
-def forecast_windows(table: Table, length: int, horizon: int, stride: int) -> Windows:
+def forecast_windows(
+    table: Table, length: int, horizon: int, stride: int, most_missing: float = 0
+) -> Windows:
     """Windows of the model's input and of all that has a value for each of its steps."""
     ragged = {name: column for name, column in table.columns.items() if column.kind == "ragged"}
     main = next((name for name, column in ragged.items() if column.served), None)
@@ -128,11 +180,25 @@ def forecast_windows(table: Table, length: int, horizon: int, stride: int) -> Wi
     if horizon:
         role = "target" if ragged[main].role == "features" else None
         cuts["target"] = Cut(main, length, horizon, role)
-    windows = Windows(table, cuts, stride)
+    # The labels of earlier steps, and a window with no horizon, are another split's targets.
+    labelled = any(ragged[name].role in LABEL_ROLES for name in cuts if name in ragged)
+    looks_back = FIRST_STEP in table.columns and table.joinable and horizon and not labelled
+    most_missing = most_missing if TIME_GAPS in table.columns else inf
+    windows = Windows(table, cuts, stride, most_missing, length if looks_back else 0)
+    if 2 * windows.rows < windows.with_gaps:
+        lost = (
+            f"{windows.with_gaps - windows.rows:,} of {windows.with_gaps:,} windows would span a "
+            "gap in the times, and are left out. To keep them, pass across_gaps=True, or the "
+            "number of missing steps to allow. If these are no gaps, build with `time_step`."
+        )
+        if not windows.rows:
+            raise ShardmillError(lost)
+        warnings.warn(lost, stacklevel=3)
     if not windows.rows:
         raise ShardmillError(
             f"A window needs {length + horizon} steps, and the longest sequence has "
-            f"{steps.max(initial=0)}. Lower `length` or `horizon`."
+            f"{steps.max(initial=0)}{' in this split' * bool(looks_back)}. Lower `length` or "
+            "`horizon`."
         )
     return windows
 
