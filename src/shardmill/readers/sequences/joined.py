@@ -11,7 +11,7 @@ import numpy as np
 from shardmill.base.errors import ShardmillError
 from shardmill.ingest.source import MOST_ROW_BYTES
 from shardmill.readers.tables.cells import Cells
-from shardmill.readers.tables.delimited import TITLE_ROWS, Block, parse
+from shardmill.readers.tables.delimited.reading import read_bodies
 from shardmill.readers.tables.layout import NO_SEPARATOR, Dialect, Layout, Needs, read_layout
 from shardmill.readers.tables.lines import with_line_feeds
 from shardmill.readers.text_files import COMPRESSED_SUFFIXES, open_text
@@ -27,19 +27,18 @@ def read_joined(
 ) -> Cells:
     """The rows of files that are laid out like the first. If one is not, the caller tries fewer."""
     layout = read_layout(io.StringIO(files[0][1]), files[0][0], dialect, needs)[0]
-    parts, model = [], None
+    bodies, model = [], None
     for file, text in files:
         *top, body = text.split("\n", layout.lines)
         # Titles may differ from file to file, but the header may not.
         signs = len(top), top[layout.header or 0 :], _signs(body, layout)
         if signs != (model := model or signs):
             raise ShardmillError(f"{file} is not laid out like {files[0][0]}.")
-        parts.append(Block(file, layout.lines + 1, body.encode()))
-    counts[TITLE_ROWS] += layout.titles * len(parts)
-    cells = parse(parts, layout, needs, counts)
-    if (bare := np.bincount(cells.owners, minlength=len(parts)) == 0).any():
+        bodies.append(body.encode())
+    cells = read_bodies([file for file, _ in files], bodies, layout, needs, counts)
+    if (bare := np.bincount(cells.owners, minlength=len(files)) == 0).any():
         raise ShardmillError(
-            f"{parts[bare.argmax()].file} has no rows. Remove it, or give it its time steps."
+            f"{files[bare.argmax()][0]} has no rows. Remove it, or give it its time steps."
         )
     return needs.with_labels(cells)
 

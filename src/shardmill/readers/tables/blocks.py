@@ -5,7 +5,7 @@ from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
-from shardmill.readers.stretches import Bytes, Part, RecordEnd
+from shardmill.readers.stretches import Bytes, Part
 from shardmill.readers.tables import lines
 from shardmill.readers.text_files import COMPRESSED_SUFFIXES, UTF8, not_decodable, open_bytes
 
@@ -21,7 +21,7 @@ class Blocks:
     ) -> None:
         self._file, self._data, self._more = file, data, more
         self.position = 0
-        """It may be moved back until the first block is cut."""
+        """It may be moved back until `ahead` is called."""
 
     def skip_byte_order_mark(self) -> None:
         self._fill(_AHEAD)
@@ -45,28 +45,12 @@ class Blocks:
                 return self._data[start:stop].decode()
             reach *= 4
 
-    def cut(self, size: int, record_end: RecordEnd) -> Iterator[tuple[bytes, bool]]:
-        """The rest as whole records of about `size` bytes, and whether they are the last."""
-        while self._fill(size + _AHEAD):
-            stop = self._border(size, record_end)
-            block = self._data[self.position : stop]
-            self.position = stop
-            if self._more:
-                self._data, self.position = self._data[stop:], 0
-            yield block, not self._fill(1)
-
-    def _border(self, size: int, record_end: RecordEnd) -> int:
-        at, most = self.position + size, lines.MOST_ROW_CHARACTERS
-        while (stop := record_end(self._data, self.position, at)) is None:
-            if not self._more or len(self._data) - at > most:
-                break
-            self._fill(2 * (len(self._data) - self.position))
-        stop = stop or len(self._data)
-        if stop - at > most:  # The parser will say what is wrong with these lines.
-            stop = self._data.rfind(b"\n", at, at + most) + 1
-        if not stop:
-            raise lines.too_long(self._file)
-        return stop
+    def ahead(self, size: int) -> tuple[memoryview, bool]:
+        """The next `size` bytes, and whether they are the last. The position stays."""
+        if self._more:
+            self._data, self.position = self._data[self.position :], 0
+        last = self._fill(size + 1) <= size
+        return memoryview(self._data)[self.position : self.position + size], last
 
     def _fill(self, size: int) -> int:
         """Have `size` bytes ahead if there are that many, and say how many there are."""

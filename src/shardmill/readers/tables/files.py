@@ -23,7 +23,7 @@ from shardmill.readers.tables.cells import (
     names_among,
 )
 from shardmill.readers.tables.column_types import Precision, Rows, read_in_units, typed_rows
-from shardmill.readers.tables.delimited import cut_delimited, read_delimited
+from shardmill.readers.tables.delimited.reading import cut_delimited, read_delimited
 from shardmill.readers.tables.json_rows import cut_json, read_json
 from shardmill.readers.tables.layout import Dialect, Needs
 from shardmill.readers.tables.numbers import holds_words

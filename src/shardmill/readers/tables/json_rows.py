@@ -22,7 +22,7 @@ from shardmill.readers.stretches import (
     mapped,
     stretches,
 )
-from shardmill.readers.tables.blocks import open_blocks
+from shardmill.readers.tables.blocks import Blocks, open_blocks
 from shardmill.readers.tables.cells import Cells, folded, texts, typed_cells
 from shardmill.readers.tables.layout import Needs
 from shardmill.readers.tables.lines import BLOCK, MOST_ROW_CHARACTERS
@@ -70,15 +70,23 @@ def read_json(
                 yield from _objects(text, stream, file, line, closing)
                 return
     with open_blocks(part, encoding) as blocks:
+        found = _blocks(blocks, file, part.stretch.line if part.stretch else 1)
+        for cells in mapper(lambda block: _lines(block[0], block[1], file, needs), found):
+            yield from cells
 
-        def numbered(line: int) -> Iterator[tuple[bytes, int]]:
-            for data, last in blocks.cut(BLOCK, _record_end):
-                yield data, line
-                line += 0 if last else count_lines(data)
 
-        first = part.stretch.line if part.stretch else 1
-        for found in mapper(lambda block: _lines(block[0], block[1], file, needs), numbered(first)):
-            yield from found
+def _blocks(blocks: Blocks, file: str, line: int) -> Iterator[tuple[bytes, int]]:
+    """Runs of whole rows, each with its first line."""
+    while True:
+        data, last = blocks.ahead(BLOCK + _TOP_BYTES)
+        while not (border := _BORDER.search(data, BLOCK)) and not last:
+            if len(data) > BLOCK + MOST_ROW_CHARACTERS:
+                raise _too_large(file, line)
+            data, last = blocks.ahead(2 * len(data))
+        yield (block := bytes(data[: border.end()] if border else data)), line
+        if not border:
+            return
+        blocks.position, line = blocks.position + len(block), line + count_lines(block)
 
 
 def cut_json(part: Part, encoding: str, unit_size: int) -> Cuts:

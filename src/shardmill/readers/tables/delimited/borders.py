@@ -1,4 +1,4 @@
-"""Where the quoted fields of a delimited file start and end."""
+"""Where a record ends in the middle of a delimited file, found without reading it all."""
 
 import re
 
@@ -44,22 +44,3 @@ def _in_field(layout: Layout, data: Bytes, start: int, stop: int) -> bool:
             return inside ^ bool(toggles[::-1].argmin() % 2)
         inside, stop, reach = inside ^ bool(len(odd) % 2), near, min(4 * reach, 1 << 19)
     return inside
-
-
-def enclosing_quotes(codes: np.ndarray, separator: str) -> np.ndarray | None:
-    """Where the quotes lie, if all of them enclose fields or are doubled inside one."""
-    edges = np.zeros(256, bool)
-    edges[list(f'"\r\n{separator}'.encode())] = True
-    quotes = np.flatnonzero(codes == ord('"'))
-    outside = np.concatenate([quotes[::2] - 1, quotes[1::2] + 1])
-    # The codes end with a line feed, so the index -1 is an edge too.
-    return quotes if len(quotes) % 2 == 0 and edges[codes[outside]].all() else None
-
-
-def sound_to(text: str, layout: Layout) -> int:
-    """Where the first badly quoted field starts. Parsers would merge rows there without a word."""
-    mark = re.escape(layout.separator)
-    inner, field = rf"[^{mark}\r\n]", r'"(?:[^"]++|"")*+"'
-    start = rf"(?:(?<!{inner})|(?<={mark} ))" if layout.padded else rf"(?<!{inner})"
-    sound = re.match(rf'(?:[^"]++|{start}{field} *?(?!{inner})|(?!{start})")*+', text)
-    return sound.end() if sound else 0

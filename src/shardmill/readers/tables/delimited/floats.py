@@ -1,0 +1,181 @@
+"""A kernel that reads plainly written numbers, each to the nearest float64 as Python does."""
+
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+
+from shardmill.base.jit import inline, instruction, lean_kernel, load_word, part, trailing_zeros
+from shardmill.readers.tables.delimited.fields import Fields, content
+from shardmill.readers.tables.numbers import USUAL_GAPS
+
+_MINUS, _PLUS, _SPACE, _E = b"-+ e"
+_EACH_BYTE = 0x0101010101010101
+_EXACT = 2**53
+"""Below it, every whole number is a float."""
+_LEAST_POWER, _MOST_POWER = -280, 22
+
+_GAPS = np.array([int.from_bytes(gap.encode() + b"\1", "little") for gap in USUAL_GAPS])
+_TENS = np.array([10**power for power in range(20)], np.uint64)
+_FLOAT_TENS = np.array([float(10**power) for power in range(_MOST_POWER + 1)])
+
+
+def _binary(power: int) -> tuple[int, int, float]:
+    """A power of ten as the two words of its first 128 bits, and the power of two above it."""
+    exponent = (10**power).bit_length() if power >= 0 else 1 - (10**-power).bit_length()
+    bits = int(Fraction(10) ** power * Fraction(2) ** (128 - exponent))
+    return bits >> 64, bits % 2**64, 2.0**exponent
+
+
+_POWERS = [_binary(power) for power in range(_LEAST_POWER, _MOST_POWER + 1)]
+_WORDS = np.array([power[:2] for power in _POWERS], np.uint64)
+_WORTHS = np.array([power[2] for power in _POWERS])
+
+
+def floats(
+    fields: Fields, rows: np.ndarray, columns: list[int], decimal: str
+) -> tuple[np.ndarray, np.ndarray]:
+    """Float64 `[column, row]` with NaN for the usual gaps, and which columns that holds for.
+
+    The others have a cell that is written in another way, or so large that it may be rounded.
+    `rows` gives each row's first field.
+    """
+    values, plain = np.empty((len(columns), len(rows))), np.ones(len(columns), bool)
+    places = np.array(columns, np.int64)
+    _read(fields.codes, fields.spans, fields.quotes, rows, places, ord(decimal), values, plain)
+    return values, plain
+
+
+@instruction(lambda *_: types.uint64(types.uint64, types.uint64))
+def _high_product(builder: Any, first: Any, second: Any) -> Any:
+    wide = ir.IntType(128)
+    product = builder.mul(builder.zext(first, wide), builder.zext(second, wide))
+    return builder.trunc(builder.lshr(product, wide(64)), first.type)
+
+
+@instruction(lambda word: types.uint64(types.uint64))
+def _leading_zeros(builder: Any, word: Any) -> Any:
+    return builder.ctlz(word, ir.IntType(1)(0))
+
+
+@inline
+def _value(digits: int) -> int:
+    """The number that 8 bytes of 0 to 9 spell, the lowest byte being the first digit."""
+    pairs = ((digits * (10 << 8 | 1)) >> 8) & 0x00FF00FF00FF00FF
+    fours = ((pairs * (100 << 16 | 1)) >> 16) & 0x0000FFFF0000FFFF
+    return (fours * (10_000 << 32 | 1)) >> 32
+
+
+@inline
+def _others(word: int) -> np.int64:
+    """From bytes less the code of 0, a bit in the first that is no digit, and maybe later ones."""
+    raised = np.int64(np.uint64(word) + np.uint64(0x76 * _EACH_BYTE))
+    return (raised | word) & ~(0x7F * _EACH_BYTE)
+
+
+@inline
+def _short(address: int, size: int, decimal: int) -> float:
+    """Up to 8 digits and decimal mark, with no branch that depends on them. Else infinity."""
+    unused = 64 - 8 * size
+    word = (load_word(address) ^ (0x30 * _EACH_BYTE)) << unused
+    mark = trailing_zeros(_others(word)) & 56  # The lowest bit of its byte.
+    marked = ((word >> mark) & 0xFF) == decimal ^ 0x30
+    before = (1 << mark) - 1
+    digits = ((word & before) << 8) | (word & (~before << 8)) if marked else word
+    if _others(digits) or size == marked:
+        return np.inf
+    return float(_value(digits) / _FLOAT_TENS[np.uint64(7 - (mark >> 3) if marked else 0)])
+
+
+@inline
+def _digits(address: int, number: np.uint64) -> tuple[int, np.uint64]:
+    """Where a run of digits ends, and `number` with them added. Past 19 digits, it ends early."""
+    while True:
+        word = load_word(address) ^ (0x30 * _EACH_BYTE)
+        count = trailing_zeros(_others(word)) >> 3
+        if count == 0 or number >= _TENS[19 - count]:
+            return address, number
+        number = number * _TENS[count] + np.uint64(_value(word << (64 - 8 * count)))
+        address += count
+        if count < 8:
+            return address, number
+
+
+@inline
+def _scaled(number: np.uint64, power: int) -> float:
+    """The float nearest to `number` times ten to `power`, or infinity where that is in doubt."""
+    if number < _EXACT and abs(power) <= _MOST_POWER:  # One operation on exact floats.
+        return float(number / _FLOAT_TENS[-power] if power < 0 else number * _FLOAT_TENS[power])
+    if not _LEAST_POWER <= power <= _MOST_POWER or number == 0:
+        return np.inf
+    # The product's first 128 bits, which fall short of the truth by less than 2. If both ends of
+    # that range round to one float, so does the truth.
+    at, shift, one = power - _LEAST_POWER, _leading_zeros(number), np.uint64(1)
+    number <<= shift
+    carried = _high_product(number, _WORDS[at, 1])
+    low = number * _WORDS[at, 0] + carried
+    high = _high_product(number, _WORDS[at, 0]) + np.uint64(low < carried)
+    least = np.float64(high | np.uint64(low != 0))
+    most = np.float64((high + np.uint64(low >= ~one)) | one)
+    return float(least * _WORTHS[at] / (one << shift)) if least == most else np.inf
+
+
+@part
+def _any(codes: np.ndarray, start: int, stop: int, decimal: int) -> float:
+    """A number with spaces, a sign, many digits or an exponent. NaN for a gap, else infinity."""
+    base = np.int64(codes.ctypes.data)
+    while start < stop and codes[start] == _SPACE:
+        start += 1
+    while start < stop and codes[stop - 1] == _SPACE:
+        stop -= 1
+    first = base + start + ((codes[start] == _MINUS) | (codes[start] == _PLUS))
+    at, number = _digits(first, np.uint64(0))
+    count, power = at - first, 0
+    if codes[at - base] == decimal:
+        end, number = _digits(at + 1, number)
+        count, power, at = count + end - at - 1, at + 1 - end, end
+    if codes[at - base] | 0x20 == _E:
+        sign = codes[at - base + 1]
+        first = at + 1 + ((sign == _MINUS) | (sign == _PLUS))
+        end, exponent = _digits(first, np.uint64(0))
+        if 0 < end - first < 4:
+            at, power = end, power + np.int64(exponent) * (-1 if sign == _MINUS else 1)
+    if count and at == base + stop:
+        value = _scaled(number, power)
+        return value * (1 - 2 * (codes[start] == _MINUS)) if value < _EXACT else np.inf
+    if stop - start < 8:
+        end = 1 << 8 * (stop - start)
+        for gap in _GAPS:
+            if gap == (load_word(base + start) & (end - 1)) | end:
+                return np.nan
+    return np.inf
+
+
+@lean_kernel
+def _read(
+    codes: np.ndarray,
+    spans: np.ndarray,
+    quotes: bool,
+    rows: np.ndarray,
+    columns: np.ndarray,
+    decimal: int,
+    values: np.ndarray,
+    plain: np.ndarray,
+) -> None:
+    base = np.int64(codes.ctypes.data)
+    for top in range(0, len(rows), 64):  # So few rows stay in the cache from column to column.
+        some = rows[top : top + 64]
+        for number in range(len(columns)):
+            column, out = columns[number], values[number, top:]
+            for row in range(len(some) if plain[number] else 0):
+                start, stop = content(codes, spans, quotes, some[row] + column)
+                negative = codes[np.uint64(start)] == _MINUS
+                size = stop - start - negative
+                value = _short(base + start + negative, size, decimal) if 0 < size <= 8 else np.inf
+                if value != np.inf:
+                    out[row] = value * (1 - 2 * negative)
+                else:
+                    out[row] = _any(codes, start, stop, decimal)
+                    plain[number] &= out[row] != np.inf
