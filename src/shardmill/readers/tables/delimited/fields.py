@@ -14,10 +14,10 @@ from numba import types
 
 from shardmill.base.jit import (
     copy_bytes,
-    inline,
     instruction,
     lean_kernel,
     load_word,
+    part,
     trailing_zeros,
 )
 from shardmill.readers.tables.layout import SPACES, Layout
@@ -109,12 +109,12 @@ def _ones(builder: Any, word: Any) -> Any:
     return builder.ctpop(word)
 
 
-@inline
+@part
 def _less_one(bits: int) -> np.int64:
     return np.int64(np.uint64(bits) - np.uint64(1))  # Signed numbers must not overflow.
 
 
-@inline
+@part
 def _before_first(bits: int) -> np.int64:
     return _less_one(bits) & ~bits
 
@@ -129,7 +129,7 @@ def _count(codes: np.ndarray, size: int, mark: int, other: int) -> tuple[int, in
     return separators, line_ends
 
 
-@inline
+@part
 def _closing_quote(base: int, at: int, size: int) -> tuple[int, int]:
     """Where a quoted field ends, or at least `size`, and the line ends on the way there."""
     lines = 0
@@ -164,6 +164,7 @@ def _split(
     quote or -1. With two marks, a run of them is one separator."""
     base, runs, quote = np.int64(codes.ctypes.data), mark != other, _QUOTE if quotes else _LF
     at = start = used = count = records = line = 0
+    bad = -1
     while used < size:
         special = _where(base + at, _LF) | _where(base + at, _CR) | _where(base + at, quote)
         separators = (_where(base + at, mark) | _where(base + at, other)) & _before_first(special)
@@ -185,9 +186,9 @@ def _split(
             at = close + 1
             while codes[at] == _SPACE and not runs:
                 at += 1
-            after = codes[at]
-            if close >= size or not (after == mark or after == other or after in (_LF, _CR)):
-                return records, used, line
+            if close >= size or np.int64(codes[at]) not in (mark, other, _LF, _CR):
+                bad = line
+                break
             line += inner_lines
             continue
         if not runs or at > start or count == firsts[records]:
@@ -203,10 +204,10 @@ def _split(
     for field in range(firsts[records] if padded else 0):
         while codes[spans[field, 0]] == _SPACE:
             spans[field, 0] += 1
-    return records, used, -1
+    return records, used, bad
 
 
-@inline
+@part
 def content(codes: np.ndarray, spans: np.ndarray, quotes: bool, field: int) -> tuple[int, int]:
     """Where a field starts and stops within its quotes."""
     start, stop = np.int64(spans[np.uint64(field), 0]), np.int64(spans[np.uint64(field), 1])

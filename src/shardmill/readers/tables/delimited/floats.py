@@ -7,7 +7,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from shardmill.base.jit import inline, instruction, lean_kernel, load_word, part, trailing_zeros
+from shardmill.base.jit import instruction, lean_kernel, load_word, part, trailing_zeros
 from shardmill.readers.tables.delimited.fields import Fields, content
 from shardmill.readers.tables.numbers import USUAL_GAPS
 
@@ -16,6 +16,7 @@ _EACH_BYTE = 0x0101010101010101
 _EXACT = 2**53
 """Below it, every whole number is a float."""
 _LEAST_POWER, _MOST_POWER = -280, 22
+_ROWS_IN_CACHE = 128
 
 _GAPS = np.array([int.from_bytes(gap.encode() + b"\1", "little") for gap in USUAL_GAPS])
 _TENS = np.array([10**power for power in range(20)], np.uint64)
@@ -43,8 +44,9 @@ def floats(
     `rows` gives each row's first field.
     """
     values, plain = np.empty((len(columns), len(rows))), np.ones(len(columns), bool)
-    places = np.array(columns, np.int64)
-    _read(fields.codes, fields.spans, fields.quotes, rows, places, ord(decimal), values, plain)
+    places, room = np.array(columns, np.int64), tuple(np.empty((3, _ROWS_IN_CACHE), np.int64))
+    text = fields.codes, fields.spans, fields.quotes
+    _read(*text, rows, places, ord(decimal), values, plain, room)
     return values, plain
 
 
@@ -60,7 +62,7 @@ def _leading_zeros(builder: Any, word: Any) -> Any:
     return builder.ctlz(word, ir.IntType(1)(0))
 
 
-@inline
+@part
 def _value(digits: int) -> int:
     """The number that 8 bytes of 0 to 9 spell, the lowest byte being the first digit."""
     pairs = ((digits * (10 << 8 | 1)) >> 8) & 0x00FF00FF00FF00FF
@@ -68,28 +70,31 @@ def _value(digits: int) -> int:
     return (fours * (10_000 << 32 | 1)) >> 32
 
 
-@inline
+@part
 def _others(word: int) -> np.int64:
     """From bytes less the code of 0, a bit in the first that is no digit, and maybe later ones."""
     raised = np.int64(np.uint64(word) + np.uint64(0x76 * _EACH_BYTE))
     return (raised | word) & ~(0x7F * _EACH_BYTE)
 
 
-@inline
-def _short(address: int, size: int, decimal: int) -> float:
-    """Up to 8 digits and decimal mark, with no branch that depends on them. Else infinity."""
-    unused = 64 - 8 * size
-    word = (load_word(address) ^ (0x30 * _EACH_BYTE)) << unused
+@part
+def _short(word: int, size: int, decimal: int) -> float:
+    """The first `size` bytes of a word as digits and a decimal mark, or else infinity.
+
+    It has no branch and no table, so that a loop can do several at once.
+    """
+    word = (word ^ (0x30 * _EACH_BYTE)) << ((64 - 8 * size) & 63)
     mark = trailing_zeros(_others(word)) & 56  # The lowest bit of its byte.
     marked = ((word >> mark) & 0xFF) == decimal ^ 0x30
-    before = (1 << mark) - 1
-    digits = ((word & before) << 8) | (word & (~before << 8)) if marked else word
-    if _others(digits) or size == marked:
-        return np.inf
-    return float(_value(digits) / _FLOAT_TENS[np.uint64(7 - (mark >> 3) if marked else 0)])
+    after = -1 << mark
+    digits = ((word & ~after) << 8) | (word & (after << 8)) if marked else word
+    places = 7 - (mark >> 3) if marked else 0
+    tens = (1e1 if places & 1 else 1) * (1e2 if places & 2 else 1) * (1e4 if places & 4 else 1)
+    sound = (_others(digits) == 0) & (size > marked) & (size <= 8)
+    return float(np.int32(_value(digits)) / tens) if sound else np.inf
 
 
-@inline
+@part
 def _digits(address: int, number: np.uint64) -> tuple[int, np.uint64]:
     """Where a run of digits ends, and `number` with them added. Past 19 digits, it ends early."""
     while True:
@@ -103,7 +108,7 @@ def _digits(address: int, number: np.uint64) -> tuple[int, np.uint64]:
             return address, number
 
 
-@inline
+@part
 def _scaled(number: np.uint64, power: int) -> float:
     """The float nearest to `number` times ten to `power`, or infinity where that is in doubt."""
     if number < _EXACT and abs(power) <= _MOST_POWER:  # One operation on exact floats.
@@ -163,19 +168,25 @@ def _read(
     decimal: int,
     values: np.ndarray,
     plain: np.ndarray,
+    room: tuple[np.ndarray, np.ndarray, np.ndarray],
 ) -> None:
-    base = np.int64(codes.ctypes.data)
-    for top in range(0, len(rows), 64):  # So few rows stay in the cache from column to column.
-        some = rows[top : top + 64]
+    base, (words, sizes, signs) = np.int64(codes.ctypes.data), room
+    for top in range(0, len(rows), len(words)):
+        some = rows[top : top + len(words)]
         for number in range(len(columns)):
-            column, out = columns[number], values[number, top:]
-            for row in range(len(some) if plain[number] else 0):
+            if not plain[number]:
+                continue
+            column, out, others = columns[number], values[number, top:], 0
+            for row in range(len(some)):
                 start, stop = content(codes, spans, quotes, some[row] + column)
-                negative = codes[np.uint64(start)] == _MINUS
-                size = stop - start - negative
-                value = _short(base + start + negative, size, decimal) if 0 < size <= 8 else np.inf
-                if value != np.inf:
-                    out[row] = value * (1 - 2 * negative)
-                else:
+                minus = codes[np.uint64(start)] == _MINUS
+                words[row], sizes[row] = load_word(base + start + minus), stop - start - minus
+                signs[row] = minus
+            for row in range(len(some)):
+                value = _short(words[row], sizes[row], decimal)
+                out[row], others = -value if signs[row] else value, others + (value == np.inf)
+            for row in range(len(some) if others else 0):
+                if np.isinf(out[row]):
+                    start, stop = content(codes, spans, quotes, some[row] + column)
                     out[row] = _any(codes, start, stop, decimal)
                     plain[number] &= out[row] != np.inf
