@@ -10,8 +10,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from shardmill.readers import stretches
-from shardmill.readers.tables.layout import Layout
 from shardmill.readers.tables.delimited.borders import record_end
+from shardmill.readers.tables.layout import Layout
 
 
 @given(st.text("a\r\n", max_size=30), st.integers(1, 9))

@@ -45,16 +45,45 @@ def record_batch(columns: Mapping[str, Any]) -> pa.RecordBatch:
 def from_arrow(array: pa.Array) -> Values:
     """The values to store: strings as ragged bytes. A missing float is NaN, missing text empty."""
     if is_text(array.type):
-        array = array.cast(pa.large_string())
-        array = array.fill_null("") if array.null_count else array
-        _, offsets, data = array.buffers()
-        offsets = np.frombuffer(offsets, np.int64, len(array) + 1, 8 * array.offset)
-        values = np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]]
-        return Ragged(values, offsets - offsets[0])
+        values, offsets = _text_buffers(array)
+        return Ragged(values, np.subtract(offsets, offsets[0], dtype=np.int64))
     if is_ragged(array.type):
         offsets = _numbers(array.offsets).astype(np.int64)
         return Ragged(_fixed(array.flatten()), offsets - offsets[0])
     return _fixed(array)
+
+
+def joined(column: pa.ChunkedArray) -> Values:
+    """`from_arrow` for chunks. NumPy joins them in huge pages, which cost less to fill."""
+    parts: list[Any] = [from_arrow(chunk) for chunk in column.chunks]
+    if len(parts) == 1:
+        return cast(Values, parts[0])
+    if not isinstance(parts[0], Ragged):
+        return np.concatenate(parts)
+    offsets, at = np.zeros(len(column) + 1, np.int64), 0
+    for part in parts:
+        np.add(part.offsets, offsets[at], out=offsets[at : at + len(part) + 1])
+        at += len(part)
+    return Ragged(np.concatenate([part.values for part in parts]), offsets)
+
+
+def coded(array: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    """The different values in order of appearance, null too, and each cell's place among them."""
+    if is_text(array.type) and len(array):
+        text, offsets = _text_buffers(array)
+        # Labels are often one character each, which needs no hashing.
+        if len(text) == len(array) and (offsets[1:] > offsets[:-1]).all():
+            codes = _numbers(to_arrow(text).dictionary_encode().indices)
+            return array.take(to_arrow(first_rows(codes))), codes
+    encoded = array.dictionary_encode("encode")
+    return encoded.dictionary, _numbers(encoded.indices)
+
+
+def first_rows(codes: np.ndarray) -> np.ndarray:
+    """Where each of the codes that `coded` gives first appears."""
+    count = int(codes.max(initial=-1)) + 1
+    top = codes[: (codes == count - 1).argmax() + 1] if count else codes
+    return np.maximum.accumulate(top).searchsorted(np.arange(count, dtype=codes.dtype))
 
 
 def describe(name: str, kind: pa.DataType, traits: Traits) -> Column:
@@ -90,10 +119,19 @@ def list_lengths(lists: pa.Array) -> np.ndarray:
 def row_bytes(array: pa.Array) -> np.ndarray:
     """The stored size of each row."""
     if is_text(array.type):
-        return cast(Ragged, from_arrow(array)).lengths + 8
+        return np.diff(_text_buffers(array)[1]) + np.int64(8)
     if is_ragged(array.type):
         return list_lengths(array) * _item_bytes(array.type.value_type) + 8
     return np.full(len(array), _item_bytes(array.type))
+
+
+def _text_buffers(array: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """The bytes of some strings, and their offsets, which need not start at 0."""
+    array = array.fill_null("") if array.null_count else array
+    _, offsets, data = array.buffers()
+    dtype = np.dtype(np.int32 if pa.types.is_string(array.type) else np.int64)
+    offsets = np.frombuffer(offsets, dtype, len(array) + 1, dtype.itemsize * array.offset)
+    return np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]], offsets
 
 
 def _strings(texts: list[str]) -> pa.Array:

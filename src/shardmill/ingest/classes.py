@@ -11,11 +11,10 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from pydantic import StrictInt
 
 from shardmill.base.errors import ShardmillError, suggest
-from shardmill.ingest.arrow import from_arrow, is_ragged, list_lengths, to_arrow
+from shardmill.ingest.arrow import coded, first_rows, is_ragged, list_lengths, to_arrow
 from shardmill.store.columns import SOURCE_FILE, SOURCE_LINE, Ragged
 
 MOST_CLASSES = 1_000_000
@@ -77,24 +76,29 @@ class Numbering:
 
     def encode(self, column: pa.Array) -> pa.Array:
         """A label, or a list of labels, for each row, as int64 ids."""
-        labels = _flat(column).dictionary_encode()
-        table = np.array([self.ids[canonical(x)] for x in labels.dictionary.to_pylist()], np.int64)
-        ids = table[np.asarray(from_arrow(labels.indices))]
-        if is_ragged(column.type):
-            return to_arrow(Ragged.from_lengths(ids, list_lengths(column)))
-        return to_arrow(ids)
+        labels, codes = coded(_flat(column))
+        return _as_ids(column, [self.ids[canonical(x)] for x in labels.to_pylist()], codes)
 
 
-def guess_numbering(column: pa.Array, expected: Sequence[Any]) -> Numbering:
-    """Ids for the labels of a few rows, which are likely to be those that all rows will give."""
-    found = list(dict.fromkeys(map(canonical, _flat(column).unique().to_pylist())))
+def guess_ids(column: pa.Array, expected: Sequence[Any]) -> tuple[pa.Array, dict[Any, int]]:
+    """Some rows' labels as the ids that all rows are likely to give them, and the id of each."""
+    spellings, codes = coded(_flat(column))
+    labels = list(map(canonical, spellings.to_pylist()))
+    found = list(dict.fromkeys(labels))
     ids = {canonical(label): number for number, label in enumerate(expected)}
     if not ids.keys() >= set(found):
         if all(isinstance(label, int) and 0 <= label < MOST_CLASSES for label in found):
             ids = {label: label for label in found}
         else:
             ids = {label: number for number, label in enumerate(sorted(found, key=str))}
-    return Numbering([], {label: ids[label] for label in found})
+    return _as_ids(column, [ids[x] for x in labels], codes), {label: ids[label] for label in found}
+
+
+def _as_ids(column: pa.Array, table: list[int], codes: np.ndarray) -> pa.Array:
+    ids = np.array(table, np.int64).take(codes)
+    if is_ragged(column.type):
+        return to_arrow(Ragged.from_lengths(ids, list_lengths(column)))
+    return to_arrow(ids)
 
 
 class LabelCensus:
@@ -107,18 +111,18 @@ class LabelCensus:
 
     def add(self, batch: pa.RecordBatch, name: str, split: str, rows_before: int) -> None:
         self._tags = is_ragged(batch[name].type)
-        labels = _flat(batch[name]).dictionary_encode(null_encoding="encode")
-        found, codes = labels.dictionary.to_pylist(), np.asarray(from_arrow(labels.indices))
+        labels, codes = coded(_flat(batch[name]))
+        found = labels.to_pylist()
         new = {label for label in found if label not in self._spellings}
         self._spellings.update(dict(zip(found, np.bincount(codes).tolist(), strict=True)))
         if not new:
             return
-        firsts = np.unique(codes, return_index=True)[1]
-        for label, first in zip(found, firsts.tolist(), strict=True):
+        ends = np.cumsum(list_lengths(batch[name]) if self._tags else [])
+        for label, first in zip(found, first_rows(codes).tolist(), strict=True):
             if label in new:
                 row = first
                 if self._tags:
-                    row = pc.list_parent_indices(batch[name])[first].as_py()
+                    row = int(ends.searchsorted(first, "right"))
                 place = place_of(batch, row, split, rows_before)
                 if canonical(label) is None:
                     raise ShardmillError(f"{place} has no label. Give it one, or remove the row.")

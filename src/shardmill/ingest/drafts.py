@@ -16,7 +16,7 @@ from pydantic import ByteSize, Field
 
 from shardmill.base.errors import ShardmillError
 from shardmill.ingest import arrow
-from shardmill.ingest.classes import Numbering, guess_numbering
+from shardmill.ingest.classes import Numbering, guess_ids
 from shardmill.ingest.source import LABEL, TraitsOf
 from shardmill.ingest.units import Batches, cut_at
 from shardmill.store import statistics
@@ -86,12 +86,12 @@ class Drafting:
         _check_names(table.column_names)
         traits = self.traits_of(table.schema)
         for name in table.column_names:
-            array = arrow.to_arrow(table[name])
+            column = table[name]
             if name == LABEL and self.numbers_classes:
-                numbering = guess_numbering(array, self.expected)
-                array, ids = numbering.encode(array), numbering.ids
-            columns[name] = arrow.describe(name, array.type, traits.get(name, Traits()))
-            values[name] = arrow.from_arrow(array)
+                numbered, ids = guess_ids(arrow.to_arrow(column), self.expected)
+                column = pa.chunked_array([numbered])
+            columns[name] = arrow.describe(name, column.type, traits.get(name, Traits()))
+            values[name] = arrow.joined(column)
         return stored_draft(split, values, columns, ids, self.storage, folder, stem)
 
 

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.base.errors import ShardmillError
-from shardmill.ingest.arrow import from_arrow, is_ragged, is_text, to_arrow
+from shardmill.ingest.arrow import coded, from_arrow, is_ragged, is_text, to_arrow
 from shardmill.ingest.classes import LabelCensus, Numbering, canonical, place_of, relabelling
 from shardmill.ingest.source import LABEL, LABEL_COLUMNS, Source
 from shardmill.ingest.units import Batches, Change, Facts, numbered
@@ -186,11 +186,10 @@ def _survey(batch: pa.RecordBatch, target: bool) -> tuple[bool, np.ndarray, np.n
         numbers = np.asarray(from_arrow(values), np.float64)
         minus_one[rows[numbers == -1]] = True
         return bool((numbers[~np.isnan(numbers)] != -1).any()), minus_one, missing
-    coded = values.dictionary_encode(null_encoding="encode")
-    labels = [canonical(label) for label in coded.dictionary.to_pylist()]
+    spellings, codes = coded(values)
+    labels = [canonical(label) for label in spellings.to_pylist()]
     for special, flags in ((-1, minus_one), (None, missing)):
         if special in labels:
-            codes = np.asarray(from_arrow(coded.indices))
             flags[rows[np.array([label == special for label in labels])[codes]]] = True
     return any(label not in (None, -1) for label in labels), minus_one, missing
 

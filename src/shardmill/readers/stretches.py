@@ -56,7 +56,7 @@ class Part:
     path: Path
     name: str
     """The file's name in messages and in `source_file`."""
-    data: bytes | None = None
+    data: bytes | memoryview | None = None
     """The bytes as they are stored, if they are in memory."""
     stretch: Stretch | None = None
 
@@ -83,15 +83,32 @@ class PartsUnit(FileUnit):
     def recipe(self) -> str:
         return digest(super().recipe(), self.stretch)
 
-    def loaded(self) -> Sequence[bytes | None]:
+    def loaded(self) -> Sequence[Any]:
         """The bytes of the stretch or of each file, unless they are too many to hold."""
         if self.stretch:
-            return [b"".join(self.contents) if self.stretch.loaded else None]
+            return [self.contents[0] if self.stretch.loaded else None]
         return self.contents if self.size <= MOST_HELD_BYTES else [None] * len(self.files)
 
     def parts(self) -> Iterator[Part]:
+        keep_freed_memory()
         for file, data in zip(self.files, self.loaded(), strict=True):
             yield Part(self.root / file, file.encode(errors="replace").decode(), data, self.stretch)
+
+
+def keep_freed_memory() -> None:
+    """Spare each block the page faults of new memory, which cost as much as its parse.
+
+    Once glibc has freed a buffer of up to 32 MiB, it reuses those below that size (see mallopt).
+    """
+    np.empty(31 << 20, np.uint8)
+
+
+def _stretch_bytes(unit: FileUnit) -> list[memoryview]:
+    """NumPy asks for huge pages, so this takes a third of the time that `bytes` would."""
+    with Path(unit.paths[0]).open("rb") as file:
+        file.seek(unit.span[0] if unit.span else 0)
+        data = np.empty(unit.size, np.uint8).data
+        return [data[: file.readinto(data)]]
 
 
 def file_units(
@@ -110,10 +127,12 @@ def file_units(
     for run in groups(names, np.array(sizes) * (_GROUPS_IN_UNIT / unit_size)):
         whole = PartsUnit(reader, root, names[run], sum(sizes[run]), settings)
         version = _version(files[run.start]) if whole.size > unit_size else None
-        units += [
-            replace(whole, size=span[1] - span[0], span=span, stretch=stretch, cut_from=version)
-            for span, stretch in (cut(files[run.start], unit_size) if version else [])
-        ] or [whole]
+        cuts = cut(files[run.start], unit_size) if version else []
+        for span, stretch in cuts:
+            part = replace(whole, size=span[1] - span[0], span=span, stretch=stretch)
+            load = _stretch_bytes if stretch.loaded else whole.load
+            units.append(replace(part, cut_from=version, load=load))
+        units += [] if cuts else [whole]
     return units
 
 
@@ -142,15 +161,16 @@ def count_lines(data: Bytes, start: int = 0, stop: int | None = None, doubled: b
     """The number of line ends: LF, CR LF, CR and, if `doubled`, CR CR LF."""
     codes, ends = np.frombuffer(data, np.uint8)[start:stop], 0
     for at in range(0, len(codes), _CACHED_BYTES):
-        some = codes[at : at + _CACHED_BYTES]
-        ends += int(np.count_nonzero(some == ord("\n")))
+        some = codes[at : at + _CACHED_BYTES + 2]  # What follows tells whether a CR ends a line.
+        marks = some == ord("\n")
         if data.find(b"\r", start + at, start + at + len(some)) >= 0:
-            returns = np.flatnonzero(some == ord("\r")) + at
-            lone = returns[codes.take(returns + 1, mode="clip") != ord("\n")]
-            ends += len(lone)
+            returns = some == ord("\r")
+            paired = returns[:-1] & marks[1:]
+            returns[:-1] ^= paired
             if doubled:
-                second, third = (codes.take(lone + step, mode="clip") for step in (1, 2))
-                ends -= int(((second == ord("\r")) & (third == ord("\n"))).sum())
+                returns[:-2] &= ~paired[1:]
+            marks |= returns
+        ends += int(np.count_nonzero(marks[:_CACHED_BYTES]))
     return ends
 
 
@@ -167,25 +187,26 @@ def stretches(
     Rows that are appended thus change only the last stretch.
     """
     borders = [start]
-    while (at := (borders[-1] // unit_size + 1) * unit_size) < len(data):
-        border = record_end(data, borders[-1], at)
-        if border is None and len(data) - at > MOST_RECORD_BYTES:
-            return []
-        if border is None:
-            break
-        _release(data, borders[-1], border)
-        borders.append(border)
-    spans = list(pairwise([*borders, len(data)]))
+
+    def spans() -> Iterator[tuple[int, int]]:
+        """All but the last. Other threads count the lines of each while the next is found."""
+        while (at := (borders[-1] // unit_size + 1) * unit_size) < len(data):
+            if (border := record_end(data, borders[-1], at)) is None:
+                return
+            borders.append(border)
+            yield borders[-2], border
 
     def lines_in(span: tuple[int, int]) -> int:
         lines = count(data, *span)
         _release(data, *span)
         return lines
 
-    lines = accumulate(thread_map(lines_in, spans[:-1]), initial=first.line)
+    lines = list(accumulate(thread_map(lines_in, spans()), initial=first.line))
+    if len(data) - (borders[-1] // unit_size + 1) * unit_size > MOST_RECORD_BYTES:
+        return []
     return [
-        (span, Stretch(line, span == spans[-1], first.context))
-        for span, line in zip(spans, lines, strict=True)
+        (span, Stretch(line, span[0] == borders[-1], first.context))
+        for span, line in zip(pairwise([*borders, len(data)]), lines, strict=True)
     ]
 
 

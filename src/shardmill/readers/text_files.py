@@ -48,7 +48,7 @@ class Encoded:
 
 
 @contextmanager
-def open_bytes(path: Path, data: bytes | None = None) -> Iterator[pa.NativeFile]:
+def open_bytes(path: Path, data: bytes | memoryview | None = None) -> Iterator[pa.NativeFile]:
     """A file's bytes, unpacked if its suffix says so. Faults in reading it name the file.
 
     `data` is what the file holds, where that has been read already.
@@ -71,7 +71,7 @@ def open_text(
     *,
     encoding: str = UTF8,
     option: str = "encoding",
-    data: bytes | None = None,
+    data: bytes | memoryview | None = None,
 ) -> Iterator[TextIO]:
     """A file's text without its byte-order mark.
 
@@ -105,7 +105,11 @@ def not_decodable(path: Path, encoding: str, option: str = "encoding") -> Shardm
 
 @contextmanager
 def _decoded(
-    path: Path, encoding: str, errors: str, newline: str | None, data: bytes | None = None
+    path: Path,
+    encoding: str,
+    errors: str,
+    newline: str | None,
+    data: bytes | memoryview | None = None,
 ) -> Iterator[Any]:
     with open_bytes(path, data) as raw:
         stream, mark = io.BufferedReader(raw), _BYTE_ORDER_MARK.encode(encoding, "ignore")

@@ -71,12 +71,19 @@ def _moments(cube: np.ndarray) -> np.ndarray:
         count = np.full(len(channels), size)
         return np.array([count, total / size, spread, channels.min(1), channels.max(1)])
     values = channels.astype(np.float64, order="C")
-    real = np.isfinite(values)
-    count = real.sum(1)
-    mean = np.where(real, values, 0).sum(1) / np.maximum(count, 1)
-    spread = np.square(np.where(real, values - mean[:, None], 0)).sum(1)
-    least = values.min(1, where=real, initial=np.inf)
-    return np.array([count, mean, spread, least, values.max(1, where=real, initial=-np.inf)])
+    count = np.full(len(values), values.shape[1])
+    least, greatest = values.min(1, initial=np.inf), values.max(1, initial=-np.inf)
+    if gaps := not np.isfinite([least, greatest]).all():
+        real = np.isfinite(values)
+        count, values[~real] = real.sum(1), np.nan
+        least = np.fmin.reduce(values, 1, initial=np.inf)
+        greatest = np.fmax.reduce(values, 1, initial=-np.inf)
+        values[~real] = 0
+    mean = values.sum(1) / np.maximum(count, 1)
+    values -= mean[:, None]
+    if gaps:
+        values[~real] = 0
+    return np.array([count, mean, np.square(values, out=values).sum(1), least, greatest])
 
 
 def _merge(parts: np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ class Blocks:
     """The bytes `data`, and then those that `more` gives. Nobody has checked that they are text."""
 
     def __init__(
-        self, file: str, data: Bytes = b"", more: Callable[[int], bytes] | None = None
+        self, file: str, data: Bytes | memoryview = b"", more: Callable[[int], bytes] | None = None
     ) -> None:
         self._file, self._data, self._more = file, data, more
         self.position = 0
@@ -25,7 +25,7 @@ class Blocks:
 
     def skip_byte_order_mark(self) -> None:
         self._fill(_AHEAD)
-        if b"\0" in self._data[:4]:
+        if 0 in self._data[:4]:
             raise UnicodeError("UTF-16 with no byte-order mark passes for other encodings")
         self.position = len(BOM_UTF8) * (self._data[:3] == BOM_UTF8)
 
@@ -42,13 +42,13 @@ class Blocks:
                 raise lines.too_long(self._file)
             if stop <= start + reach:
                 self.position = stop
-                return self._data[start:stop].decode()
+                return str(self._data[start:stop], "utf-8")
             reach *= 4
 
     def ahead(self, size: int) -> tuple[memoryview, bool]:
         """The next `size` bytes, and whether they are the last. The position stays."""
         if self._more:
-            self._data, self.position = self._data[self.position :], 0
+            self._data, self.position = memoryview(self._data)[self.position :], 0
         last = self._fill(size + 1) <= size
         return memoryview(self._data)[self.position : self.position + size], last
 
@@ -56,7 +56,7 @@ class Blocks:
         """Have `size` bytes ahead if there are that many, and say how many there are."""
         while self._more and (lacking := self.position + size - len(self._data)) > 0:
             if added := self._more(max(lacking, _AHEAD)):
-                self._data = self._data[:] + added
+                self._data = b"".join([self._data, added])
             else:
                 self._more = None
         return len(self._data) - self.position

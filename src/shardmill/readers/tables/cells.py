@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import is_
 from typing import Annotated, Any
 
 import numpy as np
@@ -14,7 +15,7 @@ import pyarrow.compute as pc
 from pydantic import Field, StrictInt
 
 from shardmill.base.errors import ShardmillError, suggest
-from shardmill.ingest.arrow import from_arrow, is_text, to_arrow
+from shardmill.ingest.arrow import coded, from_arrow, is_text, to_arrow
 from shardmill.store.columns import SOURCE_FILE, SOURCE_LINE
 
 Column = StrictInt | str
@@ -43,6 +44,8 @@ class Cells:
     """The decimal mark that the file's first rows show."""
     metadata: pa.Schema | None = None
     """The schema of a Parquet file, which may name the classes."""
+    plain: tuple[list[pa.Array], np.ndarray] | None = None
+    """Columns that were parsed as floats, none large or infinite, and their `[column, row]`."""
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -89,17 +92,25 @@ class Cells:
             self.refuse(~blank(array), message)
         return array
 
+    def plain_numbers(self, columns: Sequence[Column]) -> np.ndarray | None:
+        """Float64 `[row, column]` with no copy, if these columns are the `plain` ones."""
+        if self.plain and len(columns) == len(self.plain[0]):
+            same = all(map(is_, map(self.__getitem__, columns), self.plain[0]))
+            return self.plain[1].T if same else None
+        return None
+
     def select(self, columns: Iterable[Column]) -> "Cells":
         return replace(self, columns={self.name(column): self[column] for column in columns})
 
     def without(self, columns: Iterable[Column]) -> "Cells":
         names = set(map(self.name, columns))
-        return self.select(name for name in self.columns if name not in names)
+        return replace(self, columns={x: y for x, y in self.columns.items() if x not in names})
 
     def take(self, rows: np.ndarray) -> "Cells":
         picks = to_arrow(rows)
         columns = {name: array.take(picks) for name, array in self.columns.items()}
-        return replace(self, columns=columns, owners=self.owners[rows], lines=self.lines[rows])
+        owners, lines = self.owners[rows], self.lines[rows]
+        return replace(self, columns=columns, owners=owners, lines=lines, plain=None)
 
     def sources(self) -> dict[str, pa.Array]:
         files = file_names(self.files).take(to_arrow(self.owners))
@@ -173,8 +184,8 @@ def flags(array: pa.Array) -> np.ndarray:
 
 def distinct(array: pa.Array) -> tuple[pa.Array, np.ndarray]:
     """The different values in order of appearance, and each cell's position among them."""
-    encoded = array.dictionary_encode("encode")
-    return encoded.dictionary, np.asarray(from_arrow(encoded.indices)).astype(np.int64)
+    values, codes = coded(array)
+    return values, codes.astype(np.int64)
 
 
 def matches(array: pa.Array, pattern: str) -> np.ndarray:

@@ -119,6 +119,8 @@ class Channels:
                 )
         if not (columns := self._chosen or self.names):
             return np.zeros((len(cells), 0))
+        if (values := cells.plain_numbers(columns)) is not None:
+            return values
         remedy = "Or list the column in `categorical`, or leave it out with `ignore`."
         values = numbers(cells, columns, remedy)
         if self._options.dtype == "auto" and may_be_rounded(values):

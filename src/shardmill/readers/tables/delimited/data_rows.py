@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -34,11 +34,13 @@ class Records:
         """The rows of data. What is skipped is added to `counts`."""
         fields, layout, places = self.fields, self.layout, self.places
         filled = ~fields.blank()
-        steps = self._empty_steps(filled, needs)
-        counts["rows skipped: empty"] += int(len(filled) - filled.sum() - steps.sum())
-        counts["rows skipped: the header again"] += len(again := self._headers_again())
-        counts["rows skipped: totals"] += len(totals := self._totals(filled, needs))
-        filled[again], filled[totals] = False, False
+        empty, totals = len(filled) - np.count_nonzero(filled), self._totals(filled, needs)
+        filled[totals] = False
+        steps, again = self._empty_steps(filled, needs), self._headers_again()
+        filled[again] = False
+        counts["rows skipped: empty"] += int(empty - np.count_nonzero(steps))
+        counts["rows skipped: the header again"] += len(again)
+        counts["rows skipped: totals"] += len(totals)
         self._check_widths(filled)
         rows = fields.firsts[:-1]
         if not filled.all():
@@ -48,10 +50,8 @@ class Records:
         likely, data = layout.likely_decimal, fields.data
         if not likely and layout.separator == ";" and b"," in data and b"." in data:
             likely = decimal_shown(re.split(r"; ?|\r", data.decode()))
-        columns = _columns(fields, rows, layout, needs, layout.decimal or likely or ".")
-        return Cells(
-            columns, places.files, places.owners, places.lines, False, layout.decimal, likely
-        )
+        places = replace(places, decimal=layout.decimal, likely_decimal=likely)
+        return _with_columns(places, fields, rows, layout, needs)
 
     @cached_property
     def _widths(self) -> np.ndarray:
@@ -121,21 +121,22 @@ class Records:
             self.places.refuse(beyond, "has a value past the last column. Name its column.")
 
 
-def _columns(
-    fields: Fields, rows: np.ndarray, layout: Layout, needs: Needs, decimal: str
-) -> dict[str, pa.Array]:
+def _with_columns(
+    cells: Cells, fields: Fields, rows: np.ndarray, layout: Layout, needs: Needs
+) -> Cells:
     """Numbers that are not plain, or that a float would round, are left as text for `numbers`."""
     places = {name: at for at, name in enumerate(layout.names) if name}
-    wanted = [name for name in needs.floats if name in places]
     numbers = {}
-    if wanted:
+    if wanted := [name for name in needs.floats if name in places]:
+        decimal = cells.decimal or cells.likely_decimal or "."
         values, plain = floats(fields, rows, [places[name] for name in wanted], decimal)
-        flat = to_arrow(values.reshape(-1))
-        numbers = {wanted[n]: flat.slice(n * len(rows), len(rows)) for n in np.flatnonzero(plain)}
+        flat, size = to_arrow(values.reshape(-1)), len(rows)
+        numbers = {wanted[n]: flat.slice(n * size, size) for n in np.flatnonzero(plain).tolist()}
+        cells = replace(cells, plain=(list(numbers.values()), values)) if plain.all() else cells
     texts = {name: fields.texts(rows + at) for name, at in places.items() if name not in numbers}
     if layout.quotes is None and b'"' in fields.data:
         texts = {name: _unwrapped(array) for name, array in texts.items()}
-    return dict.fromkeys(places) | numbers | texts
+    return replace(cells, columns=dict.fromkeys(places) | numbers | texts)
 
 
 def _unwrapped(array: pa.Array) -> pa.Array:

@@ -111,7 +111,7 @@ def _digits(address: int, number: np.uint64) -> tuple[int, np.uint64]:
 @part
 def _scaled(number: np.uint64, power: int) -> float:
     """The float nearest to `number` times ten to `power`, or infinity where that is in doubt."""
-    if number < _EXACT and abs(power) <= _MOST_POWER:  # One operation on exact floats.
+    if number < _TENS[12] and abs(power) <= _MOST_POWER:  # One operation on exact floats.
         return float(number / _FLOAT_TENS[-power] if power < 0 else number * _FLOAT_TENS[power])
     if not _LEAST_POWER <= power <= _MOST_POWER or number == 0:
         return np.inf
