@@ -26,7 +26,8 @@ from shardmill.store.columns import TEXT_KEY, Traits
 from shardmill.tabular.by_time import hold_out_latest
 from shardmill.tasks.reading import drop_repeats, opened
 from shardmill.text import windows
-from shardmill.text.job import Job, holds_lists, holds_tags
+from shardmill.text.generative.chats import key_by_prompt
+from shardmill.text.job import CHAT, Job, holds_lists, holds_tags
 from shardmill.text.options import CHARACTERS, Fitted
 
 
@@ -121,7 +122,9 @@ def _arrange(
         passes.change(partial(_with_text_key, columns))
     if tokenizing.window:  # A hold-out cuts these texts.
         drop_repeats(entry.reading, passes, columns)
-    if holdout or later:
+    if (holdout or later) and passes.source.attributes.get(CHAT):
+        passes.change(partial(key_by_prompt, columns[0]))
+    elif holdout or later:
         passes.change(partial(key_by, [group] if group else columns))
     if holdout and holdout.by_time:
         hold_out_latest(passes, holdout, entry.options)

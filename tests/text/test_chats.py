@@ -122,6 +122,15 @@ def test_every_spelling_of_a_chat_gives_the_same_row(chat, rows, put, build):
     assert learnt(spellings[0]) == ["Three<|im_end|>"]
 
 
+@pytest.mark.parametrize("columns", ["messages", ["prompt", "a"], ["prompt", "a", "b"]], ids=str)
+def test_a_prompt_has_one_split_whatever_its_answers(chat, columns):
+    rows = [{"n": n % 20, "prompt": f"Q{n % 20}", "a": f"A{n}", "b": f"B{n}"} for n in range(60)]
+    rows = [row | {"messages": talk(row["prompt"], row["a"], row["b"], "Yes.")} for row in rows]
+    data = chat(rows, chat=columns, keep=["n"], split={"test": 0.5})
+    train, test = ({*data[name].column("n")} for name in ("train", "test"))
+    assert train and test and not train & test
+
+
 def test_answers_in_a_prompt_or_with_no_weight_are_not_learnt(chat):
     messages = talk("a", "first", "b", "second")
     assert learnt(chat([{"q": messages[:3], "a": "second"}], chat=["q", "a"])) == [

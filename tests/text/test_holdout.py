@@ -52,6 +52,21 @@ def test_a_later_split_goes_by_the_texts_too(put, build):
     assert set() < held_out(50) < held_out(200)
 
 
+@pytest.mark.parametrize("split", [{}, {"by": "source_line"}, {"stratify": "source_file"}], ids=str)
+def test_a_later_split_comes_before_the_vocabulary(put, build, split):
+    folder = put({"a.txt": "".join(f"w{n}\n" for n in range(50))})
+    data = build(folder, "lines", keep_text=True, storage={"split": {"test": 0.3, **split}})
+    words = {word for word in data.tokenizer.get_vocab() if word.startswith("w")}
+    assert len(data["test"]) and words == set(data["train"].column("text"))
+
+
+def test_a_source_has_one_split_whatever_its_targets(put, build):
+    folder = put({"a.csv": "n,x,y\n" + "".join(f"{n % 20},x{n % 20},y{n}\n" for n in range(60))})
+    data = build(folder, "table", text="x", target="y", split={"test": 0.5})
+    train, test = ({*data[name].column("n")} for name in ("train", "test"))
+    assert train and test and not train & test
+
+
 def test_a_later_split_keeps_a_tree_with_its_phrases(put, build):
     folder = put({"trees.txt": "".join(f"(2 (2 a{n}) (2 b{n}))\n" for n in range(30))})
     data = build(folder, "sst", phrases=True, storage={"split": {"test": 0.5}})

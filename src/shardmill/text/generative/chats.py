@@ -9,9 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.base.errors import ShardmillError
-from shardmill.ingest.arrow import to_arrow
+from shardmill.ingest.arrow import record_batch, to_arrow
 from shardmill.ingest.batch_steps import extended
 from shardmill.ingest.classes import place_of
+from shardmill.ingest.holdout import with_input_key
+from shardmill.ingest.source import INPUT_KEY
+from shardmill.ingest.units import Batches, Facts
 from shardmill.readers.text.token_columns import TOKENS, ids
 from shardmill.store.columns import Ragged, Traits
 from shardmill.text import steps
@@ -71,6 +74,25 @@ class Chats(steps.TextStep):
         learnt = np.concatenate(list(map(_overlaps, encodings, answers)))
         labels = np.where(learnt, tokens.values.astype(np.int32), NO_LABEL)
         return tokens, Ragged(labels, tokens.offsets)
+
+
+def key_by_prompt(column: str, batches: Batches, facts: Facts) -> Batches:
+    """Have `split` keep the chats with one prompt together, whatever their answers."""
+    for split, batch in batches:
+        prompts = pa.array(map(_prompt, batch[column].to_pylist()), pa.large_string())
+        keys = with_input_key(record_batch({column: prompts}), [column])[INPUT_KEY]
+        yield split, batch.append_column(INPUT_KEY, keys)
+
+
+def _prompt(chat: str) -> str:
+    """All that is said before the first answer to the user."""
+    said, asked = [], False
+    for message in json.loads(chat):
+        if asked and message["role"] == "assistant":
+            break
+        asked |= message["role"] == "user"
+        said.append(message["content"].strip())
+    return "\0".join(said)
 
 
 def _overlaps(encoding: Any, spans: list[tuple[int, int]]) -> np.ndarray:
