@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Dataset
 
 from shardmill.base.checks import whole
 from shardmill.base.errors import ShardmillError
@@ -25,6 +25,9 @@ from shardmill.loading.view import View
 _STATE = ("epoch", "position", "seed", "step_rows", "data", "order")
 _RANKS = re.compile("ranks_from_([0-9]{1,19})")
 """The further entries of a state whose order depends on the ranks: one for each change."""
+
+_STOCK = vars(DataLoader(Dataset[Any](), batch_sampler=[]))
+"""What `DataLoader.__init__` would set. A federated round makes a loader for each small client."""
 
 
 class Loader(DataLoader[Any]):
@@ -47,12 +50,14 @@ class Loader(DataLoader[Any]):
         if not isinstance(settings, Settings) or (stock and not keeps_order(stock)):
             raise ShardmillError("A loader cannot be rebuilt from its parts. Use Split.loader.")
         progress = Progress(ranks.draw_seed(settings), settings.epoch)
-        super().__init__(dataset, batch_sampler=NoBatchSampler(progress))
         in_group = ranks.in_group()
         talks = settings.distributed or (in_group and ranks.needs_agreement(settings))
         feed = Feed(dataset, settings, find_device(settings.device))
-        # DataLoader is slow to set attributes, and refuses the first three, which trainers read.
+        # DataLoader is slow to set attributes, and refuses the first five, which trainers read.
         vars(self).update(
+            _STOCK,
+            dataset=dataset,
+            batch_sampler=NoBatchSampler(progress),
             sampler=EpochSampler(progress, len(dataset)),
             batch_size=settings.batch_size,
             drop_last=settings.drop_last,
@@ -86,7 +91,8 @@ class Loader(DataLoader[Any]):
                     if settings.as_tuple and isinstance(batch, Mapping):
                         batch = tuple(batch.values())
                 else:
-                    batch = values if settings.as_tuple else dict(zip(names, values, strict=False))
+                    # A keyword would double the cost of this `zip`.
+                    batch = values if settings.as_tuple else dict(zip(names, values))  # noqa: B905
                 # Python handles signals at calls and loops, so none may come before the yield.
                 running.position, progress.current = end, running
                 yield batch

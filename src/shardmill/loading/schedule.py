@@ -47,6 +47,11 @@ class EvenSchedule:
         rank, world = self._ranks
         low, high = (self._start + step * self._stride for step in (first, stop))
         ends = [*range(low, high + 1, self._stride)]
+        own = low + (rank - low) % world
+        if high <= self._last:
+            size = self._stride // world
+            edges = np.arange(0, len(ends) * size, size)
+            return np.arange(own, high, world), edges, ends[1:]
         for step, most in ((self._final - 1, self._last), (self._final, self._rows)):
             if first <= step <= stop:
                 ends[step - first] = min(ends[step - first], most)

@@ -2,10 +2,10 @@
 
 import warnings
 import weakref
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
-from itertools import pairwise, repeat
+from itertools import chain, pairwise, repeat
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,8 @@ SHARED_BYTES = 16 << 20
 """Batches are views of their chunk, so one that is kept keeps all of it. While delivered batches
 keep this much alive, further ones are copied out. A loop that drops its batches never pays."""
 _NEGLIGIBLE_BYTES = 64 << 10
+_FEW_BATCHES = 8
+"""More batches of one size are cut faster as the rows of one array."""
 
 _shared: dict[int, int] = {}
 """The size of each array that delivered batches share, by its `id`, for as long as it lives."""
@@ -33,8 +35,10 @@ _shared: dict[int, int] = {}
 
 def find_device(asked: str | torch.device | None) -> torch.device:
     """The kind of device to plan for. CUDA is not started: a trainer may yet fork or pick a GPU."""
+    if asked is None:
+        return CPU
     try:
-        device = CPU if asked is None else torch.device(asked)
+        device = torch.device(asked)
     except (RuntimeError, TypeError) as error:
         raise ShardmillError(f"device={asked!r} cannot be used: {error}") from None
     if device.type != "cuda":
@@ -67,15 +71,15 @@ class Target:
     def settled(self) -> "Target":
         """The target as the calling thread sees it now."""
         device = self.device
+        if device == CPU and not self.pin:
+            return self
         if device.type not in ("cpu", "cuda"):
             try:
                 torch.empty(0).to(device)
             except (RuntimeError, AssertionError, ImportError) as error:
                 raise ShardmillError(f"device='{device}' cannot be used: {error}") from None
             return self
-        if device.type == "cpu" and not self.pin:
-            return self
-        if not torch.cuda.is_available():
+        if not torch.cuda.is_available() or (device.type == "cpu" and not self.pin):
             return self if device.type == "cpu" else replace(self, device=_no_gpu())
         if device.type == "cpu":
             return replace(self, gpu=torch.device("cuda", torch.cuda.current_device()))
@@ -99,11 +103,11 @@ _HOST = Target()
 
 
 class Transfer:
-    """A chunk on its way. Make it in any thread; the device is used only in the consumer's."""
+    """A chunk on its way. Make it in any thread, and iterate over it once, in the consumer's."""
 
     def __init__(self, chunk: Chunk, target: Target = _HOST) -> None:
         self._target = target
-        self._columns: dict[str, list[Any]] = {}
+        self._columns: dict[str, Iterable[Any]] = {}
         self._unsent: dict[str, tuple[Tensor, list[int], list[tuple[int, ...]] | None]] = {}
         self._sent: list[Tensor] = []
         self._event: Any = None
@@ -128,10 +132,12 @@ class Transfer:
 
     def send(self) -> None:
         """Copy the chunk to the device, unless that is done. On CUDA this does not wait."""
+        if not self._unsent:
+            return
         device = self._target.device
         if device.type != "cuda":
             self._copy()
-        elif self._unsent:
+        else:
             stream = _side_stream(device)
             # Leaving a stream alone would select the thread's own GPU, and open a context there.
             with torch.cuda.device(device), torch.cuda.stream(stream):
@@ -187,7 +193,7 @@ class Transfer:
 def single_rows(chunk: Chunk) -> list[dict[str, Any]]:
     """A chunk of batches of one row, as rows."""
 
-    def rows(packed: Packed | list[list[str]]) -> Sequence[Any]:
+    def rows(packed: Packed | list[list[str]]) -> Iterable[Any]:
         if not isinstance(packed, Packed):
             return [text for (text,) in packed]
         if packed.shapes is None:
@@ -214,13 +220,28 @@ def _staged(values: np.ndarray, gpu: torch.device | None) -> Tensor:
     return tensor
 
 
-def _views(packed: Packed) -> list[Tensor]:
-    """Each batch has a storage of its own size, so saving one does not save its neighbours."""
-    values, spans, tensor = packed.values, pairwise(packed.edges), torch.from_numpy
-    if packed.shapes is None:
-        return [tensor(values[start:stop]) for start, stop in spans]
-    shaped = zip(spans, packed.shapes, strict=True)
-    return [tensor(values[start:stop].reshape(shape)) for (start, stop), shape in shaped]
+def _views(packed: Packed) -> Iterator[Tensor]:
+    """Each batch has a storage of its own size, so saving one does not save its neighbours.
+
+    A tensor is made when it is taken, so that it gets the memory of the one dropped before.
+    """
+    values, edges, count = packed.values, packed.edges, len(packed.edges) - 1
+    arrays: Iterable[np.ndarray]
+    if packed.shapes is not None:
+        starts = map(values.itemsize.__mul__, edges)
+        arrays = map(np.ndarray, packed.shapes, repeat(values.dtype), repeat(values), starts)
+    elif count == 1:
+        arrays = (values,)
+    elif (
+        count > _FEW_BATCHES
+        and (size := edges[1])
+        and edges[:-1] == [*range(0, count * size, size)]
+    ):
+        alike = values[: edges[-2]].reshape(count - 1, size, *values.shape[1:])
+        arrays = chain(alike, (values[edges[-2] :],))
+    else:
+        arrays = [values[start:stop] for start, stop in pairwise(edges)]
+    return map(torch.from_numpy, arrays)
 
 
 def _parts(tensor: Tensor, edges: list[int], shapes: list[tuple[int, ...]] | None) -> list[Tensor]:

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from shardmill.base.errors import ShardmillError
 from shardmill.loading.assembly.attention import ATTENTION_KINDS, attention_values
 from shardmill.loading.assembly.fillers import POSITIONS
-from shardmill.loading.assembly.padding import Frame, Packed, pad, padded_length
+from shardmill.loading.assembly.padding import Frame, Layout, Packed, pad, padded_length
 from shardmill.loading.assembly.recipe import WIDE, Recipe
 from shardmill.loading.assembly.viewing import Made, make_viewed
 from shardmill.store.columns import Column, Ragged, Values
@@ -28,13 +28,13 @@ def assemble(
 ) -> Chunk:
     """The batches between `edges` of some places in a view. `keys` decide a transform's draws."""
     rows = recipe.view.rows_at(places)
-    work = _Work(recipe, rows, edges, pages, {}, keys)
+    work = _Work(recipe, rows, edges, pages, keys)
     if not recipe.plans or keys is None:
-        return work.chunk(places)
-    views = make_viewed(recipe.each_view, rows, keys, pages, work.values)
-    chunk: Chunk = {}
-    for view, made in zip(recipe.each_view, views, strict=True):
-        own = _Work(view, rows, edges, pages, made, keys).chunk(places)
+        return work.chunk(places, {})
+    first, *others = make_viewed(recipe.each_view, rows, keys, pages, work.values)
+    chunk = work.chunk(places, first)
+    for view, made in zip(recipe.further, others, strict=True):
+        own = _Work(view, rows, edges, pages, keys).chunk(places, made)
         chunk |= {slot(key, view.number): values for key, values in own.items()}
     return chunk
 
@@ -53,22 +53,22 @@ class _Work:
         rows: np.ndarray,
         edges: np.ndarray,
         pages: Pages,
-        made: Made,
         keys: np.ndarray | None,
     ) -> None:
         self._keys = keys
         self._recipe, self._rows, self._edges, self._pages = recipe, rows, edges, pages
         self.bounds: list[int] = edges.tolist()
-        self._made = made
-        """The columns that a transform has changed."""
         self._read: dict[str, Values] = {}
-        self._values = {
-            name: values for name, values in made.items() if not isinstance(values, list)
-        }
+        self._values: dict[str, Values] = {}
         self._longest: dict[str, np.ndarray] = {}
+        self._frames: dict[str, Frame] = {}
 
-    def chunk(self, places: np.ndarray) -> Chunk:
+    def chunk(self, places: np.ndarray, made: Made) -> Chunk:
+        """`made` are the columns that a transform has changed."""
         recipe = self._recipe
+        for name, changed in made.items():
+            if not isinstance(changed, list):
+                self._values[name] = changed
         chunk: Chunk = {}
         for key, (kind, name) in recipe.fields.items():
             if kind == "index":
@@ -78,8 +78,8 @@ class _Work:
             elif kind in ATTENTION_KINDS:
                 values = cast(np.ndarray, self.values(name))
                 chunk[key] = attention_values(kind, values, self._edges)
-            elif kind == "values" and name in self._made:
-                chunk[key] = self._transformed(name)
+            elif kind == "values" and name in made:
+                chunk[key] = self._transformed(name, made[name])
             elif name in recipe.photos:
                 chunk[key] = self._batched(recipe.photos[name].make(self._rows, None, self._pages))
             elif recipe.columns[name].kind == "string":
@@ -105,8 +105,10 @@ class _Work:
         starts, stops = self._recipe.table.spans(name, self._rows, self._pages)
         return stops - starts
 
-    def _transformed(self, name: str) -> Packed | list[list[torch.Tensor]]:
-        recipe, made = self._recipe, self._made[name]
+    def _transformed(
+        self, name: str, made: Values | list[np.ndarray]
+    ) -> Packed | list[list[torch.Tensor]]:
+        recipe = self._recipe
         if not isinstance(made, Ragged):
             return self._batched(made)
         if not (recipe.following and recipe.plans[recipe.following.image].rowwise):
@@ -130,19 +132,13 @@ class _Work:
         if settings.channels_first and column.role != "ids":
             layout = "channels_first"
         if isinstance(values, Ragged):
-            longest = self._longest_of(column.group or name)
-            widths = padded_length(self._most(longest), settings)
-            shifts = longest - values.lengths if recipe.align == "end" else np.zeros_like(longest)
-            filler = recipe.fillers[name]
-            if filler.left:
-                shifts += self._padding(longest)
+            filler, frame = recipe.fillers[name], self._frame(name, values, layout)
             if filler.follows_ids and kind == "values":
                 items = self._moved_with_ids(name, values)
             fill = filler.value if kind == "values" and name not in recipe.one_hot else 0
             if fill < 0 and np.dtype(dtype).kind == "u":
                 dtype = np.int64
             kept = self._kept(column) if kind == "values" and column.trim else None
-            frame = Frame(values.offsets, shifts, self._edges, widths, layout)
             return pad(None if kind == "mask" else items, frame, dtype, fill, kept)
         steps = None if layout == "batch_first" else recipe.fixed_steps(name)
         if not steps:
@@ -150,6 +146,20 @@ class _Work:
         offsets, widths = np.arange(len(items) + 1), np.full(len(self.bounds) - 1, steps)
         frame = Frame(offsets * steps, np.zeros_like(offsets), self._edges, widths, layout)
         return pad(items.reshape(len(items) * steps, *items.shape[2:]), frame, dtype)
+
+    def _frame(self, name: str, values: Ragged, layout: Layout) -> Frame:
+        """Where a ragged column's steps go. Its mask has the same frame."""
+        if (frame := self._frames.get(name)) is None:
+            recipe = self._recipe
+            longest = self._longest_of(recipe.columns[name].group or name)
+            widths = padded_length(self._most(longest), recipe.settings)
+            shifts = np.zeros(len(longest), np.int64)
+            if recipe.align == "end":
+                shifts += longest - values.lengths
+            if recipe.fillers[name].left:
+                shifts += self._padding(longest)
+            frame = self._frames[name] = Frame(values.offsets, shifts, self._edges, widths, layout)
+        return frame
 
     def _served_items(
         self, kind: str, name: str, items: np.ndarray
