@@ -1,21 +1,32 @@
-"""Open a dataset or a partition, from a folder or at a version."""
+"""Open a dataset or a partition: from a folder, by its address or at a version."""
 
 import posixpath
 from pathlib import Path
 
 from shardmill.api.clients import Folder, Partition
 from shardmill.api.dataset import Dataset
+from shardmill.base.cache.space import Limit
 from shardmill.base.errors import ShardmillError
 from shardmill.partitioning import stored
+from shardmill.remote.bucket import is_address
 from shardmill.store.files import Files
+from shardmill.store.opening import Options, Place, open_files
 
 
-def open_dataset(path: Folder, repo: Folder | None = None, rev: str | None = None) -> Dataset:
-    """Open a folder of shards. With `repo` or `rev`, fetch that version through DVC first."""
-    files = Files(folder := _local(path, repo, rev)).complete()
-    if "partition" in files.manifest.attributes:
-        raise ShardmillError(f"{folder} is a partition. Open it with open_partition.")
-    return Dataset(files)
+def open_dataset(
+    path: Folder,
+    repo: Folder | None = None,
+    rev: str | None = None,
+    *,
+    cache_limit: Limit = None,
+    storage_options: Options = None,
+) -> Dataset:
+    """Open a folder of shards, or stream one from an address such as `s3://bucket/photos`.
+
+    With `repo` or `rev`, fetch that version through DVC first. `cache_limit`, such as `"20GiB"`,
+    bounds the cache on disk, and `storage_options` go to the store's client.
+    """
+    return _dataset(open_files(_place(path, repo, rev, cache_limit), cache_limit, storage_options))
 
 
 def open_partition(
@@ -24,24 +35,41 @@ def open_partition(
     repo: Folder | None = None,
     rev: str | None = None,
     dataset: Dataset | Folder | None = None,
+    cache_limit: Limit = None,
+    storage_options: Options = None,
 ) -> Partition:
     """Open a stored partition with the shards that it was made from, and no others.
 
     `repo` and `rev` fetch both at one version, as in `open_dataset`. `dataset` says where the
     shards are, if they no longer lie as they did beside the partition.
     """
-    found = stored.read(_local(path, repo, rev))
+    reading = cache_limit, storage_options
+    found = stored.read(_place(path, repo, rev, cache_limit), *reading)
     if dataset is None and (repo, rev) != (None, None):
-        dataset = _local(posixpath.normpath(Path(path, found.dataset_path)), repo, rev)
+        beside = posixpath.normpath(Path(path, found.dataset_path))
+        dataset = open_dataset(beside, repo, rev, cache_limit=cache_limit)
     if not isinstance(dataset, Dataset):
-        dataset = open_dataset(found.dataset_folder() if dataset is None else dataset)
+        files = found.dataset_files() if dataset is None else open_files(dataset, *reading)
+        dataset = _dataset(files)
     found.require(dataset.files)
     return Partition(dataset, found.plan)
 
 
-def _local(path: Folder, repo: Folder | None, rev: str | None) -> Path:
+def _dataset(files: Files) -> Dataset:
+    if "partition" in files.manifest.attributes:
+        raise ShardmillError(f"{files.folder} is a partition. Open it with open_partition.")
+    return Dataset(files.complete())
+
+
+def _place(path: Folder, repo: Folder | None, rev: str | None, cache_limit: Limit) -> Place:
     if repo is None and rev is None:
-        return Path(path).expanduser()
+        return path
+    if isinstance(path, str) and is_address(path):
+        raise ShardmillError(
+            "An address takes no `repo` or `rev`. Give the address alone, or the dataset's path "
+            "within the repository."
+        )
     from shardmill.versions.fetching import fetch
 
-    return fetch(path, repo, rev).path
+    held = fetch(path, repo, rev, cache_limit)
+    return open_files(held.path, cache_limit)

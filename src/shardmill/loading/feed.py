@@ -6,7 +6,6 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
 from itertools import islice
-from threading import Lock
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +19,7 @@ from shardmill.loading.assembly.late import fill_late
 from shardmill.loading.assembly.recipe import Recipe
 from shardmill.loading.order import Epoch
 from shardmill.loading.ranks import Ranks
+from shardmill.loading.reading_ahead import ReadAhead
 from shardmill.loading.settings import Settings
 from shardmill.loading.transfer import CPU, Batches, Target, Transfer
 from shardmill.loading.view import View
@@ -29,6 +29,8 @@ CHUNK_BYTES = 4 << 20
 CHUNK_BATCHES = 256
 AHEAD_BYTES = 256 << 20
 """The most that is read ahead, on the host and on the device. A larger chunk is still made."""
+SCATTERED_BYTES = 64 << 10
+"""The most that is read around a single row."""
 MOST_THREADS = 8
 """For chunks that are only copied together: more threads would just wait for the GIL."""
 
@@ -42,7 +44,7 @@ class _Made(NamedTuple):
 
 class Feed:
     def __init__(self, view: View, settings: Settings, device: torch.device) -> None:
-        self._view = view
+        self._view, self._room = view, settings.window
         self.recipe = Recipe(view, settings, device)
         fields = [(view.number, *f) for view in self.recipe.each_view for f in view.fields.items()]
         # `pack_padded_sequence` takes lengths nowhere but on the host.
@@ -69,20 +71,26 @@ class Feed:
         if self._fills_late(target):
             batch_bytes = max(int(batch_bytes / table.swelling), 1)
         size = min(max(1, CHUNK_BYTES // batch_bytes), CHUNK_BATCHES)
-        count, blocks = epoch.steps.count, None
-        if epoch.window:
-            size = min(size, max(1, epoch.window // (4 * epoch.batch_rows * ranks.size)))
-            # A photo shares its blocks with few others, so reading some twice costs little beside
-            # decoding, and spares the memory of whole windows.
-            held = max(epoch.window // 4, 1) if self.recipe.photos else epoch.window
-            blocks = _ReadAhead(self._view, self.recipe.stored_names(), epoch, ranks, held)
+        count, ahead = epoch.steps.count, None
+        if window := epoch.window or self._window_of_scattered(ranks):
+            step = epoch.batch_rows * ranks.size
+            size = min(size, max(1, window // (4 * step)))
+            # A photo is read without its neighbours, so less than a whole window need be held.
+            held = max(window // 4, 1) if self.recipe.photos and not table.remote else window
+            held *= -(-step // held)
+            ahead = ReadAhead(self._view, self.recipe.stored_names(), epoch, ranks, held)
         # The first chunk is made on the spot. It is one batch if it has to wait for the disk.
-        first = min(1 if blocks else size, count)
+        first = min(1 if ahead else size, count)
         if not first:
             return
         process = os.getpid()
-        make = partial(self._make, epoch, seed, target, blocks)
-        batches = make(maps, 0, first, wait=False).batches()
+
+        def making(maps: Pages, start: int, stop: int) -> Callable[[], _Made]:
+            steps = epoch.steps.batches(start, stop)
+            pages = ahead.pages(steps[0]) if ahead else lambda: maps
+            return partial(self._make, epoch, seed, target, pages, *steps)
+
+        batches = making(maps, 0, first)().batches()
         if first == count:
             yield from batches
             return
@@ -90,7 +98,7 @@ class Feed:
         # All cores decode each chunk of photos, and a few lose little in the pause between two.
         least = 1 if self.recipe.photos and workers <= 4 else 2
         depth = min(max(least, AHEAD_BYTES // (size * batch_bytes)), 2 * workers)
-        if blocks:
+        if ahead:
             yield from batches
         pool, starts = threads.pool("assemble", workers), iter(range(first, count, size))
         pending: deque[Future[_Made]] = deque()
@@ -100,7 +108,7 @@ class Feed:
                 maps = table.pages()  # Checks the shards, so no chunk of a changed one is served.
                 for start in islice(starts, depth - len(pending)):
                     stop = min(start + size, count)
-                    pending.append(pool.submit(make, maps, start, stop, wait=True))
+                    pending.append(pool.submit(making(maps, start, stop)))
                 if pending and target.device.type == "cuda":
                     _send_early(pending[0])
                 yield from batches
@@ -118,14 +126,12 @@ class Feed:
         epoch: Epoch,
         seed: int,
         target: Target,
-        blocks: "_ReadAhead | None",
-        maps: Pages,
-        start: int,
-        stop: int,
-        wait: bool,
+        find_pages: Callable[[], Pages],
+        positions: np.ndarray,
+        edges: np.ndarray,
+        ends: list[int],
     ) -> _Made:
-        positions, edges, ends = epoch.steps.batches(start, stop)
-        pages = blocks.pages(int(positions[0]), wait) if blocks else maps
+        pages = find_pages()
         if self._fills_late(target):
             batches = fill_late(self._view, epoch.places(positions), edges, pages)
             return _Made(None, lambda: zip(ends, batches, strict=True))
@@ -136,6 +142,15 @@ class Feed:
             chunk[KEYS] = np.split(keys, edges[1:-1])
         transfer = Transfer(chunk, target)
         return _Made(transfer, lambda: zip(ends, transfer, strict=True))
+
+    def _window_of_scattered(self, ranks: Ranks) -> int | None:
+        """How many positions to fetch ahead where the order takes rows from anywhere."""
+        table = self._view.table
+        if not table.remote:
+            return None
+        if table.rows * table.row_bytes <= 2 * self._room:
+            return len(self._view)
+        return max(int(self._room / (table.row_bytes + SCATTERED_BYTES)), 1) * ranks.size
 
     def _fills_late(self, target: Target) -> bool:
         """Whether threads only read, and the consumer makes each batch as it takes it."""
@@ -156,44 +171,3 @@ def _require_process(process: int) -> None:
             "This pass began before the process was forked, and its threads stayed in the parent. "
             "To go on here, call loader.load_state_dict(loader.state_dict()) and iterate anew."
         )
-
-
-class _ReadAhead:
-    """Holds the blocks of the `size` positions in use, and reads those of the next."""
-
-    def __init__(
-        self, view: View, columns: list[str], epoch: Epoch, ranks: Ranks, size: int
-    ) -> None:
-        self._view, self._columns, self._epoch, self._ranks = view, columns, epoch, ranks
-        self._size = size
-        self._windows: dict[int, Future[Pages]] = {}
-        self._first = view.table.pages(private=True)
-        self._newest, self._lock = -1, Lock()
-
-    def pages(self, position: int, wait: bool) -> Pages:
-        if not wait:
-            return self._first
-        number = position // self._size
-        with self._lock:
-            if number > self._newest:
-                # The blocks that two windows share are in the later one by now, and stay.
-                before, self._newest = self._windows, number
-                self._windows = {number: before.get(number) or self._start(number)}
-            if number == self._newest and number + 1 not in self._windows:
-                self._windows[number + 1] = self._start(number + 1)
-            window = self._windows.get(number)
-        # A chunk that comes late finds its blocks in the pages of its neighbours, or reads them.
-        return window.result() if window else self._view.table.pages(private=True)
-
-    def _start(self, number: int) -> Future[Pages]:
-        pages, self._first = self._first, self._view.table.pages(private=True)
-        return threads.pool("window", 1).submit(self._load, number, pages)
-
-    def _load(self, number: int, pages: Pages) -> Pages:
-        (rank, world), start = self._ranks, number * self._size
-        stop = min(start + self._size, len(self._view))
-        for low in range(start, stop, 1 << 20):
-            own = np.arange(low + (rank - low) % world, min(low + (1 << 20), stop), world)
-            rows = self._view.rows_at(self._epoch.places(own))
-            self._view.table.load(self._columns, rows, pages)
-        return pages

@@ -39,7 +39,7 @@ class Order:
     def __init__(self, view: View, settings: Settings, lengths: Callable[[np.ndarray], np.ndarray]):
         self._view, self._settings, self._lengths = view, settings, lengths
         self._rows, self._shuffler = len(view), shuffler(view)
-        self._streamed = view.table.compressed or self._shuffler.bytes > settings.stream_above
+        self._streamed = view.table.streamed or self._shuffler.bytes > settings.stream_above
         self._weights = None if settings.weights is None else row_weights(view, settings.weights)
 
     def epoch(self, seed: int, number: int, start: int, ranks: Ranks, history: History) -> Epoch:

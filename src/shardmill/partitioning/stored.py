@@ -11,11 +11,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from shardmill.base.cache.space import Limit
 from shardmill.base.errors import ShardmillError
 from shardmill.partitioning import describing
 from shardmill.partitioning.data import TRAIN, Data
 from shardmill.partitioning.options import Common
 from shardmill.partitioning.plan import ROWS, Holdings, PartitionPlan
+from shardmill.remote.bucket import is_address
 from shardmill.store.columns import Column
 from shardmill.store.files import Files
 from shardmill.store.manifest import (
@@ -27,6 +29,8 @@ from shardmill.store.manifest import (
     read_manifest,
     write_manifest,
 )
+from shardmill.store.opening import Options, Place, open_files
+from shardmill.store.remote import RemoteFiles
 from shardmill.store.staging import staged
 from shardmill.store.writer import describe_files, write_shard
 
@@ -46,12 +50,14 @@ class Stored:
     """From the partition's folder."""
     dataset_checksum: str
 
-    def dataset_folder(self) -> Path:
-        """Where the dataset should be. Either `data/partitions` or this folder may be a link."""
+    def dataset_files(self) -> Files:
+        """The dataset that lies where it did. `data/partitions` or this folder may be a link."""
+        if isinstance(self.files, RemoteFiles):
+            return self.files.beside(self.dataset_path)
         folders = (self.files.folder, self.files.folder.resolve())
         places = [Path(os.path.normpath(folder / self.dataset_path)) for folder in folders]
         if found := [place for place in places if (place / MANIFEST).exists()]:
-            return found[0]
+            return Files(found[0], cache_limit=self.files.cache_limit)
         raise ShardmillError(
             f"{self.files.folder} holds only row numbers, and its dataset is not at {places[0]}. "
             "Make that with `shardmill build` or `dvc pull`, or say where it is with "
@@ -68,7 +74,7 @@ class Stored:
             )
 
     def data(self) -> Data:
-        self.require(dataset := Files(self.dataset_folder()))
+        self.require(dataset := self.dataset_files())
         return Data.of(dataset, self.plan.common)
 
 
@@ -118,17 +124,19 @@ def is_partition(path: Path) -> bool:
     return _KEY in read_manifest(path).attributes
 
 
-def read(path: Path) -> Stored:
+def read(place: Place, cache_limit: Limit = None, storage_options: Options = None) -> Stored:
     """Open a partition. No row numbers are read until they are asked for."""
     from shardmill.store.tables.stored import StoredTable  # `is_partition` needs no numba.
 
-    if not (path / MANIFEST).exists():
+    local = not isinstance(place, Files) and not is_address(str(place))
+    if local and not ((path := Path(str(place)).expanduser()) / MANIFEST).exists():
         raise ShardmillError(
             f"{path} is not a partition: it has no {MANIFEST}. Check the path, or make it with "
             "`shardmill build` or `dvc pull`. While it is being rebuilt, "
             "open_partition(path, rev=…) opens a committed version."
         )
-    files = Files(path)
+    files = open_files(place, cache_limit, storage_options)
+    path = files.folder
     if not isinstance(facts := files.manifest.attributes.get(_KEY), dict):
         raise ShardmillError(
             f"{path} is a dataset, not a partition. Give a folder of data/partitions, or split "
@@ -165,7 +173,7 @@ def read(path: Path) -> Stored:
         dataset = facts["dataset"]
         return Stored(files, plan, facts["metrics"], str(dataset["path"]), dataset["checksum"])
     except (ValueError, LookupError, TypeError, AttributeError) as error:
-        raise ShardmillError(f"{path / MANIFEST} is damaged: {error}. {REMEDY}") from error
+        raise ShardmillError(f"{path}/{MANIFEST} is damaged: {error}. {REMEDY}") from error
 
 
 def describe(path: Path) -> str:
@@ -179,4 +187,4 @@ def verify(path: Path) -> None:
     found = read(path)
     for name in found.files.manifest.files:
         found.files.check(name)
-    found.require(Files(found.dataset_folder()))
+    found.require(found.dataset_files())

@@ -1,7 +1,7 @@
 """Kernels that find items in blocks and copy them out.
 
-`first[b]` is the number of block b's first item, with the total at the end. `addresses[b]` is
-where the block lies in memory, or 0 until it has been loaded and checked.
+`first[b]` is the number of page b's first item, with the end of the last page after them.
+`addresses[b]` is where the page lies in memory, or 0 until it has been loaded and checked.
 """
 
 import numpy as np
@@ -24,18 +24,24 @@ def block_of(first: np.ndarray, item: int) -> int:
 
 
 @kernel
-def absent_blocks(
-    first: np.ndarray, addresses: np.ndarray, starts: np.ndarray, stops: np.ndarray
-) -> np.ndarray:
-    """The blocks that hold any of the spans and are not loaded."""
-    absent = np.zeros(len(addresses), np.bool_)
+def look_up(
+    first: np.ndarray,
+    ends: np.ndarray,
+    addresses: np.ndarray,
+    starts: np.ndarray,
+    stops: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The spans that reach outside the pages, and the pages that hold any and are not loaded."""
+    outside, absent = np.zeros(len(starts), np.bool_), np.zeros(len(addresses), np.bool_)
     for i in range(len(starts)):
-        if starts[i] < stops[i]:
-            block = block_of(first, starts[i])
-            while first[block] < stops[i]:
-                absent[block] = addresses[block] == 0
-                block += 1
-    return np.nonzero(absent)[0]
+        item, page = starts[i], block_of(first, starts[i])
+        while item < stops[i]:
+            if page == len(ends) or not first[page] <= item < ends[page]:
+                outside[i] = True
+                break
+            absent[page] = addresses[page] == 0
+            item, page = min(ends[page], first[page + 1]), page + 1
+    return np.nonzero(outside)[0], np.nonzero(absent)[0]
 
 
 @kernel

@@ -34,6 +34,8 @@ class Piece:
     """The stored size of each compressed block."""
     checksums: str
     """The xxh3-64 of each block as stored, 16 hexadecimal digits a block."""
+    sums: int | None = None
+    """Where the checksums of its sectors start in its shard's `sums_file`, if it has them."""
 
 
 @dataclass(frozen=True)
@@ -88,16 +90,22 @@ class Manifest:
         return {n: c for n, c in self.columns.items() if not shards or n in shards[0].values}
 
     @property
+    def has_sums(self) -> bool:
+        shards = (shard for split in self.splits.values() for shard in split)
+        pieces = (p for shard in shards for p in (*shard.values.values(), *shard.offsets.values()))
+        return any(piece.sums is not None for piece in pieces)
+
+    @property
     def format_version(self) -> int:
         """The oldest version of the format that can describe this dataset."""
         labelled = all(self.columns_of(split) == self.columns for split in self.splits)
         roles = "mask", "boxes", "category"
         newer = any(c.encoded or c.role in roles for c in self.columns.values())
-        return 1 if labelled and not newer else 2
+        return 1 if labelled and not (newer or self.has_sums) else 2
 
 
 def write_manifest(manifest: Manifest, folder: Path) -> None:
-    body = {"format_version": manifest.format_version, **asdict(manifest)}
+    body = {"format_version": manifest.format_version, **asdict(manifest, dict_factory=_fields)}
     del body["checksum"]
     for column in body["columns"].values():
         if not column["encoded"]:  # Version 1 has no such keys.
@@ -106,27 +114,36 @@ def write_manifest(manifest: Manifest, folder: Path) -> None:
     (folder / MANIFEST).write_text(text + "\n", encoding="utf-8")
 
 
+def _fields(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    return {name: value for name, value in pairs if (name, value) != ("sums", None)}
+
+
 def read_manifest(folder: Path) -> Manifest:
     """The manifest of the dataset in `folder`, checked against its own checksum."""
     path = folder / MANIFEST
     try:
-        body = json.loads(path.read_bytes())
+        return parse_manifest(path.read_bytes(), str(path), REMEDY)
+    except (FileNotFoundError, NotADirectoryError):
+        raise _missing(folder) from None
+    except OSError as error:
+        raise ShardmillError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def parse_manifest(text: bytes, place: str, remedy: str) -> Manifest:
+    try:
+        body = json.loads(text)
         version, checksum = body["format_version"], body.pop("checksum")
         if version not in FORMAT_VERSIONS:
             raise ShardmillError(
-                f"{path} has format version {version!r} and this shardmill reads versions up "
+                f"{place} has format version {version!r} and this shardmill reads versions up "
                 f"to {FORMAT_VERSIONS[-1]}. Upgrade shardmill."
             )
         if checksum != _checksum(body):
             raise ValueError("its checksum does not match")
         manifest = _parse(body, checksum)
         check_manifest(body, manifest.columns)
-    except (FileNotFoundError, NotADirectoryError):
-        raise _missing(folder) from None
-    except OSError as error:
-        raise ShardmillError(f"Cannot read {path}: {error.strerror}.") from error
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        raise ShardmillError(f"{path} is damaged: {error}. {REMEDY}") from error
+        raise ShardmillError(f"{place} is damaged: {error}. {remedy}") from error
     return manifest
 
 

@@ -1,79 +1,135 @@
-"""Which blocks are in memory, and where."""
+"""Which items are in memory, and where."""
 
-from collections import deque
 from collections.abc import Sequence
-from contextlib import suppress
-from weakref import WeakValueDictionary
+from functools import partial
+from threading import Lock
+from typing import Self
 
 import numpy as np
 
-from shardmill.base import threads
 from shardmill.store import gather
 from shardmill.store.blocks import Blocks
+from shardmill.store.paging.pager import Page, Pager
+from shardmill.store.paging.tasks import Task, finish
 
-CACHE_BYTES = 320 << 20
-"""How much of a compressed table stays unpacked after its last use."""
+Found = tuple[np.ndarray, np.ndarray]
+"""The `first` and `addresses` that the kernels in `gather` take."""
 
-_READERS = 8
-
-
-class Pager:
-    """Loads a table's blocks, once for all who hold them at the same time."""
-
-    def __init__(self, mapped: bool, keep: int = 0) -> None:
-        self._mapped, self._keep = mapped, keep
-        self._live: WeakValueDictionary[tuple[Blocks, int], np.ndarray] = WeakValueDictionary()
-        self._recent: deque[np.ndarray] = deque()
-
-    def fetch(self, blocks: Blocks, numbers: Sequence[int]) -> list[np.ndarray]:
-        """The checked bytes of these blocks."""
-        pages = {number: self._live.get((blocks, number)) for number in numbers}
-        absent = [number for number, page in pages.items() if page is None]
-
-        def load(share: list[int]) -> None:
-            for number in share:
-                if (page := self._live.get((blocks, number))) is None:
-                    page = blocks.load(number, self._mapped)
-                pages[number] = self._live[blocks, number] = page
-                if self._keep:
-                    self._recent.append(page)
-
-        if len(absent) > 2:  # A disk is fastest with several requests at a time.
-            size = -(-len(absent) // _READERS)
-            shares = [absent[start : start + size] for start in range(0, len(absent), size)]
-            list(threads.pool("read", _READERS).map(load, shares))
-        else:
-            load(absent)
-        if absent and self._keep:
-            excess = sum(map(len, list(self._recent))) - self._keep
-            with suppress(IndexError):  # Another thread may be trimming too.
-                while excess > 0:
-                    excess -= len(self._recent.popleft())
-        return [page for page in pages.values() if page is not None]
+_MAPPERS = 8
 
 
 class Pages:
-    """Blocks that stay at their addresses for as long as this object lives."""
+    """Checked items, which stay at their addresses for as long as this object lives."""
 
-    def __init__(self, pager: Pager) -> None:
-        self._pager = pager
+    def find(self, blocks: Blocks, starts: np.ndarray, stops: np.ndarray | None) -> Found:
+        """Where the spans or single items are, once they have been read."""
+        raise NotImplementedError
+
+    def want(self, blocks: Blocks, starts: np.ndarray, stops: np.ndarray | None) -> None:
+        """Note spans or single items for `start`."""
+
+    def start(self) -> None:
+        """Begin to read all that is wanted, in as few requests as will do."""
+
+    def expect(self, size: float) -> None:
+        """Say that these pages serve a pass that reads about so many bytes."""
+
+    def borrow(self, other: Self) -> None:
+        """Hold all that `other` holds or is reading."""
+
+
+class MappedPages(Pages):
+    """Whole blocks of mapped files."""
+
+    def __init__(self) -> None:
         self._addresses: dict[Blocks, np.ndarray] = {}
-        self._complete: set[Blocks] = set()
-        self._held: list[np.ndarray] = []
+        self._complete: dict[Blocks, Found] = {}
 
-    def addresses(self, blocks: Blocks, starts: np.ndarray, stops: np.ndarray | None) -> np.ndarray:
-        """The address of each block, after loading those that hold the spans or single items."""
-        if blocks in self._complete:
-            return self._addresses[blocks]
+    def find(self, blocks: Blocks, starts: np.ndarray, stops: np.ndarray | None) -> Found:
+        if found := self._complete.get(blocks):
+            return found
         if blocks not in self._addresses:
             self._addresses.setdefault(blocks, np.zeros(len(blocks), np.int64))
-        addresses = self._addresses[blocks]
+        first, addresses = blocks.first, self._addresses[blocks]
         stops = starts + 1 if stops is None else stops
-        absent = gather.absent_blocks(blocks.first, addresses, starts, stops)
+        _, absent = gather.look_up(first, first[1:], addresses, starts, stops)
         if len(absent):
-            pages = self._pager.fetch(blocks, absent.tolist())
-            self._held.extend(pages)
-            addresses[absent] = [page.ctypes.data for page in pages]
+            shares = np.array_split(absent, min(len(absent), _MAPPERS) if len(absent) > 2 else 1)
+            finish(Task(partial(_map, blocks, share.tolist(), addresses)) for share in shares)
             if addresses.all():
-                self._complete.add(blocks)
-        return addresses
+                self._complete[blocks] = first, addresses
+        return first, addresses
+
+
+def _map(blocks: Blocks, numbers: list[int], addresses: np.ndarray) -> None:
+    for number in numbers:
+        addresses[number] = blocks.load(number, True).ctypes.data
+
+
+class CopiedPages(Pages):
+    """Private copies of parts of blocks."""
+
+    def __init__(self, pager: Pager) -> None:
+        self._pager, self._expected = pager, 0.0
+        self._held: dict[Blocks, _Held] = {}
+        self._wanted: dict[Blocks, list[tuple[np.ndarray, np.ndarray]]] = {}
+        self._lock = Lock()
+
+    def find(self, blocks: Blocks, starts: np.ndarray, stops: np.ndarray | None) -> Found:
+        held, stops = self._held.get(blocks, _NOTHING), starts + 1 if stops is None else stops
+        missing, unread = held.look_up(starts, stops)
+        if len(missing):
+            self._plan(blocks, starts[missing], stops[missing])
+            held = self._held[blocks]
+            _, unread = held.look_up(starts, stops)
+        if len(unread):
+            pages = [held.in_order[number] for number in unread.tolist()]
+            finish(page.task for page in pages)
+            held.addresses[unread] = [page.address for page in pages]
+        return held.first, held.addresses
+
+    def want(self, blocks: Blocks, starts: np.ndarray, stops: np.ndarray | None) -> None:
+        self._wanted.setdefault(blocks, []).append((starts, starts + 1 if stops is None else stops))
+
+    def start(self) -> None:
+        for blocks in sorted(self._wanted, key=lambda blocks: blocks.bytes):
+            starts, stops = map(np.concatenate, zip(*self._wanted.pop(blocks), strict=True))
+            if len(missing := self._held.get(blocks, _NOTHING).look_up(starts, stops)[0]):
+                self._plan(blocks, starts[missing], stops[missing])
+        pages = (page for held in self._held.values() for page in held.pages if not page.address)
+        for task in dict.fromkeys(page.task for page in pages):
+            task.start()
+
+    def expect(self, size: float) -> None:
+        self._expected = size
+
+    def borrow(self, other: Self) -> None:
+        for blocks, held in other._held.copy().items():
+            self._add(blocks, held.pages)
+
+    def _plan(self, blocks: Blocks, starts: np.ndarray, stops: np.ndarray) -> None:
+        self._add(blocks, self._pager.plan(blocks, starts, stops, self._expected))
+
+    def _add(self, blocks: Blocks, pages: Sequence[Page]) -> None:
+        with self._lock:
+            self._held[blocks] = _Held([*self._held.get(blocks, _NOTHING).pages, *pages])
+
+
+class _Held:
+    """Some pages of one array. `in_order` leaves out those that lie within another."""
+
+    def __init__(self, pages: Sequence[Page]) -> None:
+        self.pages, self.in_order, reach = pages, list[Page](), 0
+        for page in sorted(pages, key=lambda page: (page.start, -page.stop)):
+            if page.stop > reach:
+                self.in_order.append(page)
+                reach = page.stop
+        self.first = np.array([*(page.start for page in self.in_order), reach], np.int64)
+        self._stops = np.array([page.stop for page in self.in_order], np.int64)
+        self.addresses = np.array([page.address for page in self.in_order], np.int64)
+
+    def look_up(self, starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return gather.look_up(self.first, self._stops, self.addresses, starts, stops)
+
+
+_NOTHING = _Held([])

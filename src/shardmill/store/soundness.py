@@ -6,9 +6,13 @@ from typing import Any, get_args
 
 import numpy as np
 
+from shardmill.base.sectors import SECTOR
 from shardmill.store.columns import Column, Kind, Role, size_column, tiles_column
 
 MOST_BLOCK_BYTES = 2 << 30
+
+SUMS = "sector.sums"
+"""A shard's array of sector checksums. No column is stored under a name with a dot."""
 
 _DTYPES = {np.dtype(code).name for code in "?bBhHiIqQefd"}
 
@@ -47,6 +51,12 @@ def check_manifest(body: Json, columns: dict[str, Column]) -> None:
                 if ragged:
                     _check_piece(body, piece := shard["offsets"][name], 8, place)
                 _require(piece["length"] == rows + ragged, f"{place} has other rows")
+
+
+def sums_file(file: str) -> str:
+    """The file with the sector checksums of a shard, given any of its files."""
+    shard, folder, _ = file.partition("/")
+    return f"{shard}/{SUMS}/c.0" if folder else file
 
 
 def _is_sound(column: Column, columns: dict[str, Column]) -> bool:
@@ -88,6 +98,12 @@ def _check_piece(body: Json, piece: Json, item_bytes: int, place: str) -> None:
         _require(piece["file"] in body["files"], f"{place} is in no listed file")
         end = offsets[-1] + (length * item_bytes if plain else sizes[-1])
         _require(end <= body["files"][piece["file"]]["size"], f"{place} ends past its file")
+    if (sums := piece.get("sums")) is not None:
+        _require(plain and blocks and _integers(sums), f"{place} has no valid sums")
+        whole, rest = divmod(length, block)
+        count = whole * -(-block * item_bytes // SECTOR) - (-rest * item_bytes // SECTOR)
+        room = body["files"][sums_file(piece["file"])]["size"]
+        _require(sums + 8 * count <= room, f"the sums of {place} end past their file")
 
 
 def _require(holds: object, what: str) -> None:

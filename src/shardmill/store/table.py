@@ -117,11 +117,11 @@ class Table(Protocol):
         raise _lacking(self)
 
     def load_spans(self, name: str, starts: np.ndarray, stops: np.ndarray, pages: Pages) -> None:
-        """Bring the blocks that hold such spans into `pages`."""
+        """Have `pages` read such spans when it is started."""
         raise _lacking(self)
 
     def load(self, names: Iterable[str], rows: np.ndarray, pages: Pages) -> None:
-        """Bring the blocks that hold these rows into `pages`."""
+        """Have `pages` read these rows when it is started."""
 
     def size(self, name: str) -> int:
         """The bytes of a column's values, uncompressed."""
@@ -152,6 +152,20 @@ class Table(Protocol):
     @cached_property
     def compressed(self) -> bool:
         return any(files.manifest.compression != "none" for files, _ in self.parts)
+
+    @cached_property
+    def remote(self) -> bool:
+        return any(files.remote for files, _ in self.parts)
+
+    @cached_property
+    def streamed(self) -> bool:
+        """Whether its rows cannot be mapped into memory, however few they are."""
+        return self.compressed or self.remote
+
+    @cached_property
+    def divisible(self) -> bool:
+        """Whether some rows of a block can be read and checked without the others."""
+        return all(files.manifest.has_sums for files, _ in self.parts)
 
     @cached_property
     def absent(self) -> dict[str, Column]:

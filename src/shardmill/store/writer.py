@@ -2,19 +2,23 @@
 
 import re
 from importlib import import_module
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from pathlib import Path
 
 import numpy as np
 
+from shardmill.base.sectors import SECTOR, sector_sums
 from shardmill.store.checksums import checksum, describe_file
 from shardmill.store.columns import Ragged, Values
 from shardmill.store.manifest import File, Format, Piece, Shard
+from shardmill.store.soundness import SUMS
 
 BLOCK_BYTES = 1 << 20
 """The size of a block of rows over all columns: the unit of checking and of windowed reads."""
 
 _FEW_ROWS = 64
+_SUMMED_BYTES = 128 << 10
+"""A smaller array is always read in whole blocks."""
 
 SUFFIXES = {"hdf5": ".h5", "zarr": ".zarr"}
 
@@ -39,25 +43,48 @@ def write_shard(
     rows = len(next(iter(columns.values())))
     size = sum(array.nbytes for _, array in arrays.values())
     block_rows = min(rows, max(1, BLOCK_BYTES * rows // size))
-    # Every array has about as many blocks, so a block of rows costs each column the same share.
-    blocked = {
-        key: (np.ascontiguousarray(array), max(1, -(-len(array) * block_rows // rows)))
-        for key, array in arrays.values()
-    }
+    blocked = {}
+    for key, array in arrays.values():
+        # Every array has about as many blocks, so a block of rows costs each the same share.
+        block = -(-len(array) * block_rows // rows)
+        long_rows = block_rows < min(rows, _FEW_ROWS) and array.nbytes > size // 2
+        if compress and long_rows and key.endswith("/values"):
+            # Ragged rows do not end where blocks do, so a block of rows would touch two blocks of
+            # its own size. Of smaller ones it wastes less.
+            block = -(-block // 8)
+        elif len(array):  # Each block costs an entry in the manifest, and a file in the cache.
+            block = max(block, min(BLOCK_BYTES // 128 // array[:1].nbytes, len(array)))
+        blocked[key] = np.ascontiguousarray(array), max(1, block)
 
-    if block_rows < min(rows, _FEW_ROWS):
-        # Long ragged rows do not end where blocks do, so a block of rows would touch two blocks
-        # of its own size. Of smaller ones it wastes less.
-        for key, array in arrays.values():
-            if key.endswith("/values") and array.nbytes > size // 2:
-                blocked[key] = blocked[key][0], -(-blocked[key][1] // 8)
+    checksums, sums = {}, {}
+    for key, (array, block) in {} if compress else blocked.items():
+        data = [array[at : at + block].ravel().view(np.uint8) for at in range(0, len(array), block)]
+        checksums[key] = list(map(checksum, data))
+        if array.nbytes > _SUMMED_BYTES and len(data[0]) > SECTOR:
+            salts = (int(salt, 16) for salt in checksums[key])
+            sums[key] = np.concatenate(list(map(sector_sums, data, salts)))
+    if sums:
+        blocked[SUMS] = (joined := np.concatenate(list(sums.values()))), len(joined)
 
     path = folder / (stem + SUFFIXES[format])
     places = import_module(f"shardmill.store.{format}").write(path, blocked, compress)
+    first = places[SUMS][1][0][0] if sums else 0
+    edges = accumulate((own.nbytes for own in sums.values()), initial=first)
+    starts = dict(zip(sums, edges, strict=False))
     pieces: dict[str, dict[str, Piece]] = {"values": {}, "offsets": {}}
     for (part, name), (key, array) in arrays.items():
         file, extents = places[key]
-        pieces[part][name] = _piece(folder, file, len(array), blocked[key][1], extents, compress)
+        if not compress and any(a + size != b for (a, size), (b, _) in pairwise(extents)):
+            raise RuntimeError(f"The storage library did not write the blocks of {file} in order.")
+        pieces[part][name] = Piece(
+            file=file.relative_to(folder).as_posix(),
+            length=len(array),
+            block=blocked[key][1],
+            offsets=[offset for offset, _ in (extents if compress else extents[:1])],
+            sizes=[size for _, size in extents] if compress else [],
+            checksums="".join(_as_stored(file, extents) if compress else checksums[key]),
+            sums=starts.get(key),
+        )
     shard = Shard(path.name, rows, block_rows, pieces["values"], pieces["offsets"])
     return shard, describe_files(folder, path)
 
@@ -68,17 +95,6 @@ def describe_files(folder: Path, path: Path) -> dict[str, File]:
     return {file.relative_to(folder).as_posix(): describe_file(file) for file in files}
 
 
-def _piece(
-    folder: Path, file: Path, length: int, block: int, extents: list[tuple[int, int]], packed: bool
-) -> Piece:
-    if not packed and any(a + size != b for (a, size), (b, _) in pairwise(extents)):
-        raise RuntimeError(f"The storage library did not write the blocks of {file} in order.")
+def _as_stored(file: Path, extents: list[tuple[int, int]]) -> list[str]:
     stored = np.memmap(file, mode="r") if extents else np.empty(0)
-    return Piece(
-        file=file.relative_to(folder).as_posix(),
-        length=length,
-        block=block,
-        offsets=[offset for offset, _ in (extents if packed else extents[:1])],
-        sizes=[size for _, size in extents] if packed else [],
-        checksums="".join(checksum(stored[offset : offset + size]) for offset, size in extents),
-    )
+    return [checksum(stored[offset : offset + size]) for offset, size in extents]

@@ -74,10 +74,15 @@ class BlockCache:
 
     def get(self, key: str) -> np.ndarray | None:
         """A block's bytes as they were put, which the caller must not change."""
+        found = self.get_parts(key, None)
+        return found[0] if found else None
+
+    def get_parts(self, key: str, spans: sealed.Spans | None) -> list[np.ndarray] | None:
+        """Runs of a block's whole sectors, for which nothing else of it is read."""
         path = self._path(key)
         if waiting := _writer.waiting.get(path):
-            return waiting[1]
-        return sealed.read(path)
+            return [waiting[1][low:high].copy() for low, high in spans] if spans else [waiting[1]]
+        return sealed.read(path, spans)
 
     def put(self, key: str, data: Any) -> None:
         """Keep a buffer that will not change, if there is room. This never waits for the disk."""

@@ -1,4 +1,4 @@
-"""A block's file: its bytes, padding to whole pages, its length, and a checksum with its name.
+"""A block's file: its bytes, a checksum for each sector, padding to whole pages, and its length.
 
 So a file is written in place and never synced. What a kill, a full disk or a power cut leaves of it
 counts as absent.
@@ -9,36 +9,48 @@ import fcntl
 import mmap
 import os
 import struct
+from collections.abc import Sequence
 from contextlib import suppress
 
 import numpy as np
 import xxhash
 
 from shardmill.base.cache.entries import PAGE
+from shardmill.base.sectors import SECTOR, sector_sums
 
-_SEAL = struct.Struct("<QQ")
+_LENGTH = struct.Struct("<Q")
 _DIRECT = getattr(os, "O_DIRECT", 0)
 _DIRECT_FROM = 128 << 10
 
 
+Spans = Sequence[tuple[int, int]]
+
+
 def file_size(data: np.ndarray) -> int:
-    return -(-(len(data) + _SEAL.size) // PAGE) * PAGE
+    return -(-(len(data) + _sums_size(len(data)) + _LENGTH.size) // PAGE) * PAGE
 
 
-def read(path: str) -> np.ndarray | None:
-    """The bytes that were written, or None. It notes the time of this use."""
+def read(path: str, spans: Spans | None = None) -> list[np.ndarray] | None:
+    """These runs of whole sectors, by default all in one, if they are as they were written."""
+    parts, salt = [], _salt(path)
     try:
         with open(path, "rb", buffering=0) as file:  # noqa: PTH123
-            content = file.readall()
-        size, checksum = _SEAL.unpack(content[-_SEAL.size :])
+            descriptor = file.fileno()
+            end = os.fstat(descriptor).st_size - _LENGTH.size
+            size = _LENGTH.unpack(os.pread(descriptor, _LENGTH.size, end))[0] ^ salt
+            for low, high in spans or [(0, size)]:
+                if not low <= high <= size <= end:
+                    return None
+                data = os.pread(descriptor, high - low, low)
+                sums = os.pread(descriptor, _sums_size(high - low), size + _sums_size(low))
+                if sums != sector_sums(data, salt).tobytes():
+                    return None
+                parts.append(np.frombuffer(data, np.uint8))
+            with suppress(OSError):  # The cache may be read-only.
+                os.utime(descriptor)
     except (OSError, struct.error):
         return None
-    data = np.frombuffer(content, np.uint8)[:size]
-    if checksum != _checksum(path, data):
-        return None
-    with suppress(OSError):  # The cache may be read-only.
-        os.utime(path)
-    return data
+    return parts
 
 
 class Sealer:
@@ -56,7 +68,9 @@ class Sealer:
             self._aligned = mmap.mmap(-1, 2 * size, mmap.MAP_PRIVATE)
         content = np.frombuffer(self._aligned, np.uint8, size)
         content[: len(data)], content[len(data) :] = data, 0
-        _SEAL.pack_into(content.data, size - _SEAL.size, len(data), _checksum(path, data))
+        sums = sector_sums(data, salt := _salt(path)).tobytes()
+        self._aligned[len(data) : len(data) + len(sums)] = sums
+        _LENGTH.pack_into(content.data, size - _LENGTH.size, len(data) ^ salt)
         if size >= _DIRECT_FROM:
             with suppress(OSError):
                 fcntl.fcntl(descriptor, fcntl.F_SETFL, _DIRECT)
@@ -64,7 +78,10 @@ class Sealer:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
-def _checksum(path: str, data: np.ndarray) -> int:
-    digest = xxhash.xxh3_64(path.rpartition("/")[2].encode())
-    digest.update(data.data)
-    return digest.intdigest()
+def _salt(path: str) -> int:
+    """The checksums and the length are stored XOR this, which ties them to the file's name."""
+    return xxhash.xxh3_64_intdigest(path.rpartition("/")[2].encode())
+
+
+def _sums_size(size: int) -> int:
+    return -(-size // SECTOR) * 8

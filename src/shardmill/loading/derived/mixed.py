@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from math import prod
 from threading import local
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -41,9 +41,21 @@ class Strand:
 class _Pages(Pages):
     """Those of each source, and edited rows that have been located."""
 
-    def __init__(self, each: list[Pages]) -> None:
-        self.each = each
+    def __init__(self, each: list[Pages], shares: Callable[[], list[float]]) -> None:
+        self.each, self._shares = each, shares
         self.edited = local()
+
+    def start(self) -> None:
+        for pages in self.each:
+            pages.start()
+
+    def expect(self, size: float) -> None:
+        for pages, share in zip(self.each, self._shares(), strict=True):
+            pages.expect(size * share)
+
+    def borrow(self, other: Self) -> None:
+        for pages, others in zip(self.each, other.each, strict=True):
+            pages.borrow(others)
 
 
 class MixedTable(Table):
@@ -69,7 +81,7 @@ class MixedTable(Table):
         return MixedTable, self._arguments
 
     def pages(self, private: bool = False) -> Pages:
-        return _Pages([table.pages(private) for table in self._tables])
+        return _Pages([table.pages(private) for table in self._tables], self._shares)
 
     def check_unchanged(self) -> None:
         for table in self._tables:
@@ -159,6 +171,11 @@ class MixedTable(Table):
     def block_edges(self) -> np.ndarray:
         step = max(int(READ_BYTES / max(self.row_bytes, 1)), self.rows // MOST_MARKS, 1)
         return np.append(np.arange(0, self.rows, step), self.rows)
+
+    def _shares(self) -> list[float]:
+        """Each source's share of the bytes that an epoch reads."""
+        total = max(self.row_bytes * self.rows, 1)
+        return [strand.view.table.row_bytes * strand.draws / total for strand in self.strands]
 
     def _summed(self, per_row: Callable[[Table], float]) -> float:
         return sum(per_row(strand.view.table) * strand.draws for strand in self.strands)

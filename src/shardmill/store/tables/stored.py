@@ -9,14 +9,15 @@ import numpy as np
 
 from shardmill.base.errors import ShardmillError
 from shardmill.store import gather
-from shardmill.store.blocks import Blocks
+from shardmill.store.blocks import Blocks, cut_up
 from shardmill.store.buffers import allocate
 from shardmill.store.columns import Ragged, Values
 from shardmill.store.manifest import REMEDY
 from shardmill.store.mapped import TRUSTED_SECONDS
-from shardmill.store.pages import CACHE_BYTES, Pager, Pages
+from shardmill.store.pages import CopiedPages, MappedPages, Pages
+from shardmill.store.paging.pager import Pager
 from shardmill.store.table import Parts, Table
-from shardmill.store.watching import Watcher
+from shardmill.store.tables.watching import Watcher
 
 _FEW_FILES = 16
 _SECONDS_A_FILE = 200e-6
@@ -35,15 +36,14 @@ class StoredTable(Table):
             for name, column in self.manifest.columns.items()
             if all(files.manifest.columns_of(split).get(name) == column for files, split in parts)
         }
-        self.direct = not self.compressed
+        self.direct = not self.streamed
         self._shards = [
             (files, shard) for files, split in parts for shard in files.manifest.splits[split]
         ]
         self._shard_first = np.cumsum([0, *(shard.rows for _, shard in self._shards)])
         self.rows = int(self._shard_first[-1])
         self._arrays: dict[tuple[str, str], Blocks] = {}
-        self._copies = Pager(mapped=False, keep=CACHE_BYTES if self.compressed else 0)
-        self._maps = Pages(Pager(mapped=True))
+        self._maps = MappedPages()
         self._next_check = 0.0
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -53,8 +53,8 @@ class StoredTable(Table):
         return StoredTable(parts)
 
     def pages(self, private: bool = False) -> Pages:
-        if private or self.compressed:
-            return Pages(self._copies)
+        if private or self.streamed:
+            return CopiedPages(self._pager)
         if monotonic() >= self._next_check:
             self.check_unchanged()
         return self._maps
@@ -75,6 +75,10 @@ class StoredTable(Table):
         self._next_check = monotonic() + pause
 
     @cached_property
+    def _pager(self) -> Pager:
+        return Pager(self.rows, int(self.rows * self.row_bytes), self.compressed)
+
+    @cached_property
     def _watcher(self) -> Watcher:
         return Watcher()
 
@@ -93,8 +97,8 @@ class StoredTable(Table):
         shard = self._shard_first[1:-1].searchsorted(rows, "right")
         offsets, bounds = self._array("offsets", name), self._array("values", name).piece_first
         entries = rows + shard  # A shard has one more offset than rows.
-        addresses = pages.addresses(offsets, entries, entries + 2)
-        starts, stops, sound = gather.read_spans(offsets.first, addresses, entries, shard, bounds)
+        found = pages.find(offsets, entries, entries + 2)
+        starts, stops, sound = gather.read_spans(*found, entries, shard, bounds)
         if not sound:
             raise ShardmillError(f"{self.files.folder}: column {name!r} has bad offsets. {REMEDY}")
         # A cached kernel returns a copy of the dtype, for which numpy skips its fast loops.
@@ -106,23 +110,21 @@ class StoredTable(Table):
         blocks, lengths = self._array("values", name), stops - starts
         values = allocate((int(lengths.sum()), *blocks.shape), blocks.dtype)
         if len(values):
-            addresses = pages.addresses(blocks, starts, stops)
-            out = values.reshape(-1).view(np.uint8)
-            gather.copy_spans(blocks.first, addresses, blocks.item_bytes, starts, stops, out)
+            found, out = pages.find(blocks, starts, stops), values.reshape(-1).view(np.uint8)
+            gather.copy_spans(*found, blocks.item_bytes, starts, stops, out)
         return Ragged.from_lengths(values, lengths)
 
     def load(self, names: Iterable[str], rows: np.ndarray, pages: Pages) -> None:
         for name in names:
             fixed = self.columns[name].kind == "fixed"
             starts, stops = (rows, None) if fixed else self.spans(name, rows, pages)
-            pages.addresses(self._array("values", name), starts, stops)
+            pages.want(self._array("values", name), starts, stops)
 
     def load_spans(self, name: str, starts: np.ndarray, stops: np.ndarray, pages: Pages) -> None:
-        pages.addresses(self._array("values", name), starts, stops)
+        pages.want(self._array("values", name), starts, stops)
 
     def size(self, name: str) -> int:
-        blocks = self._array("values", name)
-        return int(blocks.first[-1]) * blocks.item_bytes
+        return self._array("values", name).bytes
 
     @cached_property
     def row_bytes(self) -> float:
@@ -130,11 +132,7 @@ class StoredTable(Table):
 
     @cached_property
     def block_edges(self) -> np.ndarray:
-        edges = [
-            np.arange(first, first + shard.rows, shard.block_rows)
-            for first, (_, shard) in zip(self._shard_first, self._shards, strict=False)
-        ]
-        return np.concatenate([*edges, self._shard_first[-1:]])
+        return cut_up(self._shard_first, [shard.block_rows for _, shard in self._shards])
 
     def _array(self, part: str, name: str) -> Blocks:
         if (blocks := self._arrays.get((part, name))) is not None:
@@ -146,12 +144,11 @@ class StoredTable(Table):
 
 
 def _locate(blocks: Blocks, items: np.ndarray, pages: Pages) -> np.ndarray:
-    addresses = pages.addresses(blocks, items, None)
-    return gather.locate(blocks.first, addresses, blocks.item_bytes, items)
+    return gather.locate(*pages.find(blocks, items, None), blocks.item_bytes, items)
 
 
 def _items(blocks: Blocks, items: np.ndarray, pages: Pages) -> np.ndarray:
-    addresses = pages.addresses(blocks, items, None)
+    first, addresses = pages.find(blocks, items, None)
     out = allocate((len(items), *blocks.shape), blocks.dtype)
-    gather.copy_items(blocks.first, addresses, blocks.item_bytes, items, out.ravel().view(np.uint8))
+    gather.copy_items(first, addresses, blocks.item_bytes, items, out.ravel().view(np.uint8))
     return out

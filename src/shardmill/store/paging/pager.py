@@ -1,0 +1,182 @@
+"""Decide which parts of which blocks to read for some items, and in which requests."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import groupby
+from weakref import WeakValueDictionary, ref
+
+import numpy as np
+
+from shardmill.base.sectors import SECTOR
+from shardmill.store.blocks import Blocks
+from shardmill.store.paging.parts import Part, Reader
+from shardmill.store.paging.tasks import Task
+
+UNPACKED_BYTES = 320 << 20
+"""How much of a compressed table stays unpacked after its last use."""
+FETCHED_BYTES = 64 << 20
+"""How much of a bucket's small arrays and single rows stays after its last use."""
+
+_GAP = 48 << 10
+"""Reading so many bytes that nobody wants costs less than another request."""
+_LARGE_ROW = 15_000
+_REQUEST_BYTES = 2 << 20
+_SMALL_ARRAY = 32 << 20
+_DISK_REQUESTS = 4
+"""How many a thread takes at a time. To hand over each would cost as much as a small one."""
+
+_Read = Callable[[Sequence[Part]], list[np.ndarray]]
+
+
+class Page:
+    """The items from `start` up to `stop`. They are at `address` once `task` is done."""
+
+    task: Task
+    address = 0
+
+    def __init__(self, part: Part, item_bytes: int) -> None:
+        self.part, first = part, part.block.first
+        self.start, self.stop = first - (-part.low // item_bytes), first + part.high // item_bytes
+        self._skip = -part.low % item_bytes
+
+    def fill(self, data: np.ndarray) -> None:
+        self._data, self.address = data, data.ctypes.data + self._skip
+
+
+class Pager:
+    """Reads a table's blocks: a whole one once for all who hold it at the same time."""
+
+    def __init__(self, rows: int, size: int, compressed: bool) -> None:
+        self._size, self._large_rows = size, size >= rows * _LARGE_ROW
+        self._reader = Reader()
+        self._live: WeakValueDictionary[tuple[Blocks, int], Page] = WeakValueDictionary()
+        self._recent = _Recent(UNPACKED_BYTES if compressed else FETCHED_BYTES)
+
+    def plan(
+        self, blocks: Blocks, starts: np.ndarray, stops: np.ndarray, expected: float
+    ) -> list[Page]:
+        """Pages that hold the spans, for a pass that reads `expected` bytes of the table in all.
+
+        A page that nobody holds any more when its turn comes is not read.
+        """
+        small = blocks.bytes <= min(expected / 32, _SMALL_ARRAY)
+        minor = self._large_rows and blocks.bytes < self._size / 8
+        wanted = list(_by_block(blocks, starts, stops, 0 if minor else _GAP, small))
+        touched = sum(parts[0].block.size for parts in wanted)
+        scattered = expected > 0 and not small and _bytes(blocks, starts, stops) < touched / 3
+        pages, requests = [], _Requests()
+        for parts in wanted:
+            block = parts[0].block
+            if (page := self._live.get((blocks, block.first))) and page.task.is_sound:
+                pages.append(page)
+                continue
+            files, packed = block.files, bool(block.piece.sizes)
+            # Whole blocks have the same keys in every epoch, so the next one finds them all.
+            hoard = expected >= 0.9 * self._size and files.keeps(self._size)
+            divisible = block.piece.sums is not None and not hoard
+            cut = scattered and not divisible and (not packed or blocks.bytes > UNPACKED_BYTES / 2)
+            parts = parts if divisible or cut else [Part.all_of(block)]
+            pages += (own := [Page(part, blocks.item_bytes) for part in parts])
+            if cut:
+                requests.add_together(self._reader.cut, own)
+            else:
+                keep = packed or (files.remote and (small or not expected))
+                requests.add(self._reader.read, own, self._recent if keep else None)
+        for page in requests.with_tasks():
+            if page.part.is_whole:
+                self._live[blocks, page.start] = page
+        return pages
+
+
+class _Recent:
+    """Holds the pages that were read last."""
+
+    def __init__(self, room: int) -> None:
+        self._room, self._total, self._pages = room, 0, deque[tuple[int, Page]]()
+
+    def add(self, page: Page) -> None:
+        """Threads that race here keep a little more or less."""
+        start, self._total = self._total, self._total + page.part.block.size
+        self._pages.append((start, page))
+        with suppress(IndexError):
+            while self._total - self._pages[0][0] > self._room:
+                self._pages.popleft()
+
+
+class _Requests:
+    """New pages, in groups that are read together."""
+
+    def __init__(self) -> None:
+        self._groups: list[tuple[_Read, list[Page], _Recent | None]] = []
+
+    def add_together(self, read: _Read, pages: list[Page]) -> None:
+        self._groups.append((read, pages, None))
+
+    def add(self, read: _Read, pages: list[Page], recent: _Recent | None) -> None:
+        for page in pages:
+            last, group, _ = self._groups[-1] if self._groups else (None, [], None)
+            adjoins = last == read and page.part.follows(group[-1].part)
+            if adjoins and page.part.place[1] - group[0].part.place[0] <= _REQUEST_BYTES:
+                group.append(page)
+            else:
+                self._groups.append((read, [page], recent))
+
+    def with_tasks(self) -> Iterator[Page]:
+        for remote, same in groupby(
+            self._groups, lambda group: group[1][0].part.block.files.remote
+        ):
+            groups = list(same)
+            count = 1 if remote else min(_DISK_REQUESTS, len(groups) // 8 + 1)
+            for at in range(0, len(groups), count):
+                own = groups[at : at + count]
+                work = [(read, list(map(ref, pages)), recent) for read, pages, recent in own]
+                task = Task(partial(_fill, work), remote)
+                for page in (page for _, pages, _ in own for page in pages):
+                    page.task = task
+                    yield page
+
+
+def _fill(work: list[tuple[_Read, list[ref[Page]], _Recent | None]]) -> None:
+    for read, references, recent in work:
+        if pages := [page for reference in references if (page := reference())]:
+            for page, data in zip(pages, read([page.part for page in pages]), strict=True):
+                page.fill(data)
+                if recent and page.part.is_whole:
+                    recent.add(page)
+
+
+def _bytes(blocks: Blocks, starts: np.ndarray, stops: np.ndarray) -> int:
+    return int((stops - starts).sum()) * blocks.item_bytes
+
+
+def _by_block(
+    blocks: Blocks, starts: np.ndarray, stops: np.ndarray, gap: int, whole_pieces: bool
+) -> Iterator[list[Part]]:
+    """The parts of each block that hold the spans, none of which is empty."""
+    if whole_pieces:
+        edges = blocks.piece_first
+        starts = edges[edges.searchsorted(starts, "right") - 1]
+        stops = edges[edges.searchsorted(stops)]
+    starts, stops, size = np.sort(starts), np.sort(stops), blocks.item_bytes
+    apart = np.flatnonzero(starts[1:] - stops[:-1] > max(gap, SECTOR) // size)
+    runs = starts[np.append(0, apart + 1)].tolist(), stops[np.append(apart, -1)].tolist()
+    parts: list[Part] = []
+    for start, stop in zip(*runs, strict=True):
+        while start < stop:
+            block = blocks.holding(start)
+            if parts and parts[0].block.first != block.first:
+                yield _rounded(parts)
+                parts = []
+            low, high = (start - block.first) * size, (stop - block.first) * size
+            parts.append(Part(block, low - low % SECTOR, min(high + -high % SECTOR, block.size)))
+            start = block.first + block.size // size
+    yield _rounded(parts)
+
+
+def _rounded(parts: list[Part]) -> list[Part]:
+    """The whole block, if little of it is left out: that needs no checksums of sectors."""
+    block = parts[0].block
+    read = sum(part.high - part.low for part in parts)
+    return [Part.all_of(block)] if 8 * read >= 7 * block.size else parts
