@@ -44,6 +44,8 @@ def test_a_file_as_people_type_it_means_the_same(load, saved):
         ("alpha", "alhpa", r"line 10, partition\.skewed\.alhpa: .* Did you mean 'alpha'"),
         ("dirichlet", "dirchlet", r"line 8, .* Did you mean 'dirichlet'"),
         ("zarr", "zar", r"line 4, materialize\.arrays\.format: .* Did you mean 'zarr'"),
+        ("format: zarr", "split: {test_from: 2024-03-01}", r'line 4, .*test_from: .* "2024-03-01"'),
+        ("format: zarr", "label_map: {1: a, b: a}", "line 4, .* Put the numbers in quotes"),
         ("reader", "raeder", "Did you mean 'reader'"),
         ("materialize", "materialise", "line 3, .* Did you mean 'materialize'"),
         ("download: {}\n", "", "Add the line `download: {}`"),

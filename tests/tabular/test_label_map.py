@@ -48,7 +48,7 @@ def test_images_texts_and_tags_do_too(tmp_path):
 
 def test_each_label_is_mapped_once_in_any_spelling(dataset):
     text = "x,y\n1,1\n2,2.0\n3,-1\n"
-    data = dataset("numeric-table", text, label="y", label_map={1: 2, "2": 1, -1: 0, 7: 0})
+    data = dataset("numeric-table", text, label="y", label_map={1: "2", 2.0: 1, -1: 0, 7: 0})
     assert data["train"]["label"].tolist() == [2, 1, 0]
     assert data.counts == {"labels in label_map that no row has: 7": 1}
     one = dataset("long-table", "x,y\n1,cat.\n2,kitten\n", label="y", label_map=PETS)

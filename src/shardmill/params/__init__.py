@@ -1,6 +1,7 @@
 """`params.yaml`: one section for each stage, one named entry for each thing to build."""
 
 import re
+from datetime import date
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,7 @@ Params = dict[str, dict[str, Any]]
 def load(path: Path) -> Params:
     """Read and check the whole file."""
     document = read(path)
+    _refuse_dates(Place(path, document), document)
     return {
         section: {
             name: parse_entry(section, raw, Place(path, document, (section, name)))
@@ -71,6 +73,18 @@ def _bounded(document: Any, path: Path) -> Any:
         if visited + len(waiting) > MOST_VALUES:
             raise _too_large(path)
     return document
+
+
+def _refuse_dates(top: Place, document: Any) -> None:
+    """DVC fails on any value that YAML takes for a date."""
+    waiting = [(top, document)]
+    while waiting:
+        place, value = waiting.pop()
+        if isinstance(value, date):
+            raise place.error(f'DVC takes a date only as text. Put it in quotes: "{value}".')
+        if isinstance(value, dict | list):
+            items = value.items() if isinstance(value, dict) else enumerate(value)
+            waiting += [(place / key, item) for key, item in items]
 
 
 def _too_large(path: Path) -> ShardmillError:

@@ -48,6 +48,8 @@ class Reading:
                     f"{step!r} names no step. Write `clean.keep_long` for the function `keep_long` "
                     "in steps/clean.py."
                 )
+        if len({isinstance(old, str) for old in self.label_map or ()}) > 1:  # DVC sorts the keys.
+            raise ShardmillError("`label_map` maps numbers and words. Put the numbers in quotes.")
         if self.reader == "tokens" and (self.steps or self.dedupe):
             raise ShardmillError("`steps` and `dedupe` see text. Move them to `tokenize`.")
 
