@@ -5,7 +5,7 @@ import json
 import pytest
 
 from shardmill.readers.sequences import joined
-from shardmill.readers.tables import json_rows, layout, lines
+from shardmill.readers.tables import json_rows, lines
 
 
 def nested(depth):
@@ -54,7 +54,6 @@ def test_blank_lines_in_a_wide_table(build):
 def test_the_size_of_a_row(refusal, monkeypatch, reader, name, content, words):
     for module in (json_rows, lines):
         monkeypatch.setattr(module, "MOST_ROW_CHARACTERS", 1000)
-    for module in (json_rows, layout, lines):
         monkeypatch.setattr(module, "BLOCK", 100)
     monkeypatch.setattr(joined, "MOST_ROW_BYTES", 100_000)
     options = {"text": "text"} if reader == "table" else {}

@@ -21,13 +21,15 @@ from shardmill.readers.tables.header import (
     has_units,
     records,
 )
-from shardmill.readers.tables.lines import BLOCK, HasLines, read_line
+from shardmill.readers.tables.lines import HasLines, read_line
 from shardmill.readers.tables.numbers import decimal_shown, is_missing, is_number
 from shardmill.readers.text_files import Encoded
 
 MOST_COLUMNS = 100_000
 SAMPLE_ROWS = 120
 """The header must lie within this many rows of the top, or of `skip_lines`."""
+
+_SAMPLE_CHARACTERS = 32 << 10
 
 NO_SEPARATOR = "\x1f"
 UNNAMED = "unnamed_"
@@ -110,13 +112,15 @@ class Needs:
 def read_layout(stream: HasLines, file: str, dialect: Dialect, needs: Needs) -> tuple[Layout, str]:
     """A file's layout, and the rows that were read from `stream` to find it."""
     lines: list[str] = []
-    size = 0
+    size = short = 0
     for line in islice(iter(lambda: read_line(stream, file), ""), dialect.skip_lines, None):
         if line == "\r\n" and lines and lines[-1].endswith("\r"):  # CR CR LF is one line end.
             line = lines.pop() + line
         lines.append(line)
         size += len(line)
-        enough = len(lines) >= SAMPLE_ROWS or (size > BLOCK and len(lines) > 8)
+        short += size < _SAMPLE_CHARACTERS
+        # Fewer lines do for a wide table, so long as half of them lie below any titles.
+        enough = len(lines) >= min(SAMPLE_ROWS, 2 * short + 9)
         if len(lines) > SAMPLE_ROWS or (enough and line[-1] != "\r"):
             break
     lines = [""] * dialect.skip_lines + lines
@@ -134,7 +138,8 @@ def _layout(lines: list[str], file: str, dialect: Dialect, needs: Needs) -> Layo
     if declared := re.fullmatch(r'(?i)"?sep=([\t;|,:])"?\W*', "".join(lines[top : top + 1])):
         separators, lines[top], top = separators or declared[1], "", top + 1
     spaces = SPACES if _parted_by_spaces(lines, needs.numeric) else ""
-    marks = separators or spaces + _SEPARATORS + NO_SEPARATOR
+    seen = "".join(mark for mark in _SEPARATORS if any(mark in line for line in lines))
+    marks = separators or spaces + seen + NO_SEPARATOR
     readings = {mark: _read(lines, mark, dialect.quotes) for mark in marks}
     header_rows = 0 if dialect.names and dialect.header is None else dialect.header
     wanted = set() if header_rows == 0 else set(map(folded, needs.names))
@@ -204,8 +209,8 @@ def _rows(lines: Sequence[str], mark: str, quotes: bool) -> list[Row]:
     if mark == SPACES:  # NumPy writes its header as a comment.
         lines = [line.strip().removeprefix("# ") for line in lines]
     rows = records(lines, mark, quotes, padded=True)
-    stripped = (Row(start, stop, [cell.strip() for cell in cells]) for start, stop, cells in rows)
-    return [row for row in stripped if row.filled]
+    stripped = (Row(start, stop, list(map(str.strip, cells))) for start, stop, cells in rows)
+    return [row for row in stripped if any(row.cells)]
 
 
 def _usual_width(rows: Sequence[Row]) -> int:

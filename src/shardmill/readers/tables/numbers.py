@@ -147,6 +147,7 @@ def _only_commas(cells: Cells) -> bool:
 
 def _cast(text: pa.Array) -> np.ndarray | None:
     with suppress(pa.ArrowInvalid):
-        text[:1000].cast(pa.float64())  # A failing cast of it all is slow.
+        if len(text) > 1000:
+            text[:1000].cast(pa.float64())  # A failing cast of it all is slow.
         return np.asarray(from_arrow(text.cast(pa.float64())))
     return None
