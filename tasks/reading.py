@@ -61,7 +61,8 @@ def drop_repeats(reading: Reading, passes: Passes, inputs: Sequence[str] | None 
     """Do what `dedupe` asks. `inputs` names the model's input, where the traits do not."""
     if wanted := reading.dedupe:
         names = [wanted] if isinstance(wanted, str) else wanted
-        dedupe(passes, inputs if names is True else names)
+        cheap = reading.reader in ("table", "numeric-table") and not reading.steps
+        dedupe(passes, inputs if names is True else names, cheap)
 
 
 def require_train(reading: Reading, manifest: Manifest) -> None:

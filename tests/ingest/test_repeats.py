@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import shardmill
 from layouts import noise
 from shardmill import ShardmillError, write_dataset
-from shardmill.ingest import executor
+from shardmill.ingest import executor, repeats
 from support import run_entry
 
 TEXTS = st.lists(st.text("aA ", max_size=2), min_size=1, max_size=8)
@@ -80,3 +80,17 @@ def test_an_image_is_known_again_among_images_of_other_sizes(tmp_path):
         data = write_dataset(tmp_path / "b", {"train": numbered}, split={"test": 0.5})
         held.append(set(data["test"].column("n").tolist()) - {13})
     assert held[0] == held[1]
+
+
+def test_a_table_that_changes_between_its_two_readings_is_refused(tmp_path, monkeypatch):
+    (table := tmp_path / "a.csv").write_text("text\na\nb\na\n")
+    verdicts = repeats._verdicts
+
+    def edit_first(units):
+        table.write_text("text\na\nb\nc\n")
+        return verdicts(units)
+
+    monkeypatch.setattr(repeats, "_verdicts", edit_first)
+    options = {"input": "a.csv", "reader": "table", "text": "text", "dedupe": True}
+    with pytest.raises(ShardmillError, match=r"a\.csv changed during the build"):
+        run_entry("materialize", tmp_path, tmp_path / "out", **options)

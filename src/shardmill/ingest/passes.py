@@ -51,6 +51,8 @@ class _Job:
     content: str | None = None
     key: str | None = None
     """That of the rows as they are read."""
+    hashed_before: bool = False
+    """Whether `content` is from an earlier pass."""
     arguments: dict[int, Any] = field(default_factory=dict)
     """What this unit alone gives to some of the changes, by their place in the list."""
 
@@ -73,7 +75,8 @@ class Passes:
         self._total = sum(unit.size for unit in units) if isinstance(units, Sequence) else None
         units = iter(units)
         first = list(islice(units, 1))  # A reader may learn its traits from the first rows.
-        self.processes = any(isinstance(unit, FileUnit) for unit in first)
+        self._from_files = any(isinstance(unit, FileUnit) for unit in first)
+        self.processes = self._from_files
         """Whether the work holds the GIL, and repays sending it to other processes."""
         self._jobs: Iterable[_Job] = (_Job(unit, unit.size) for unit in chain(first, units))
         self._changes: list[Change] = []
@@ -90,12 +93,16 @@ class Passes:
             ]
         self._changes.append(change)
 
-    def survey(self, measure: Callable[[Batches], Value], what: str) -> Iterator[Value]:
-        """Look at all rows as they are now. They wait, compressed, for later passes.
+    def survey(
+        self, measure: Callable[[Batches], Value], what: str, cheap: bool = False
+    ) -> Iterator[Value]:
+        """Look at all rows as they are now. They wait, compressed, for later passes, unless they
+        are `cheap` to make again from their files.
 
         What `measure` finds in each unit waits on disk too, until the iterator comes to it.
         """
-        self._parked.append(len(self._changes))
+        if not (cheap and self._from_files):
+            self._parked.append(len(self._changes))
         outcomes = self.run(partial(_measured, measure), what)
         files = [self.cache.folder / outcome.key / _MEASURED for outcome in outcomes]
         return (pickle.loads(file.read_bytes()) for file in files)
@@ -209,7 +216,7 @@ class _Visit:
             content = self.cache.make(stamp, lambda folder: unit.content())
         content = content or unit.content()
         key = job.key or digest(self.code, content, unit.recipe())
-        return replace(job, unit=unit, content=content, key=key)
+        return replace(job, unit=unit, content=content, key=key, hashed_before=bool(job.content))
 
     def keys(self, job: _Job) -> list[str]:
         """The key of the rows as read, and after each change."""
@@ -232,8 +239,10 @@ class _Visit:
             return self.changes[place](batches, facts, *own), facts
         if job.unit is None:
             raise ShardmillError(f"{self.cache.folder} was changed during the build. Build again.")
-        facts = Facts(job.unit.before)
-        return job.unit.read(facts), facts
+        unit, facts = job.unit, Facts(job.unit.before)
+        if job.hashed_before and isinstance(unit, FileUnit) and unit.content() != job.content:
+            raise ShardmillError(f"{unit.paths[0]} changed during the build. Build again.")
+        return unit.read(facts), facts
 
 
 def _noted(batches: Batches, lengths: list[int]) -> Batches:

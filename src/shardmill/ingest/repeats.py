@@ -31,12 +31,15 @@ Keys = list[tuple[str, np.ndarray]]
 """For each batch of a unit, its split and a `[rows, 2]` array of 128-bit keys."""
 
 
-def dedupe(passes: Passes, columns: Sequence[str] | None) -> None:
+def dedupe(passes: Passes, columns: Sequence[str] | None, cheap: bool = False) -> None:
     """Of the rows that are equal in `columns`, or else in the model's input, keep the first of
-    the split that comes first among test, validation, any others and train."""
+    the split that comes first among test, validation, any others and train.
+
+    `cheap` rows are read twice, which takes less time and disk than keeping them.
+    """
     source = passes.source
     measure = partial(_unit_keys, list(columns or ()), source.traits_of(), bool(source.infer))
-    units = list(passes.survey(measure, "Finding repeats"))
+    units = list(passes.survey(measure, "Finding repeats", cheap))
     passes.change(_without, each=list(_verdicts(units)))
 
 
