@@ -1,7 +1,9 @@
 """Import by version, and the examples of docs/sharing.md."""
 
+import gc
 import json
 import os
+import pickle
 import shutil
 import subprocess
 import sys
@@ -10,8 +12,10 @@ from types import SimpleNamespace
 
 import pytest
 
+import buckets
 import s3
 from shardmill import ShardmillError, open_dataset, open_partition
+from shardmill.base.cache.blocks import BlockCache, flush
 from shardmill.versions import fetching as versions
 from shardmill.workspace.create import complete
 from support import doc_blocks
@@ -125,9 +129,9 @@ from shardmill.versions import fetching as versions
 def say(value):
     os.write(1, json.dumps(value).encode() + b"\\n")
 
-def noted(repo, commit, path, *rest, copy=versions._copy):
-    say(path)
-    copy(repo, commit, path, *rest)
+def noted(output, *rest, copy=versions._copy):
+    say(output.path)
+    copy(output, *rest)
 
 def rank(number):
     barrier.wait()
@@ -260,3 +264,122 @@ def test_an_s3_remote(origin, repo, tmp_path, monkeypatch):
     clients = open_partition(PARTITION, repo=repo, rev="s3")
     assert contents(clients.dataset.path) == origin.built["data-v2"]
     assert len(next(iter(clients[0]["train"].loader(batch_size=64)))["label"]) == 32
+
+
+def test_an_old_version_gives_way_unless_it_is_open(origin, repo, storage, tmp_path):
+    first = open_dataset(SHARDS, repo=repo, rev="data-v1")
+    BlockCache(0)
+    assert contents(old := first.path) == origin.built["data-v1"]
+    for content in set(origin.built["data-v1"].values()):
+        stored_as(storage, content).unlink()
+    del first
+    gc.collect()
+    second = open_dataset(SHARDS, repo=repo, rev="data-v2", cache_limit="1KB")
+    assert contents(second.path) == origin.built["data-v2"]
+    assert not old.exists()
+    cached = {file.read_bytes() for file in tmp_path.glob("cache/versions/*/objects/*")}
+    assert cached == set(origin.built["data-v2"].values())
+
+
+def with_remote(repo, **settings):
+    """Commit other settings for the remote, in a clone that becomes the current folder."""
+    if not Path(".git").exists():
+        shell(f"git clone -q '{repo}' .", ".")
+    lines = "".join(f"    {name} = {value}\n" for name, value in settings.items())
+    Path(".dvc/config").write_text(f"[core]\n    remote = far\n['remote \"far\"']\n{lines}")
+    shell("git commit -am Remote; git push", ".")
+
+
+def batches(split):
+    return [batch["features"].tolist() for batch in split.loader(16, shuffle=True, seed=0)]
+
+
+@pytest.mark.parametrize("kind", ["folder", "s3", "gs", "azure", "http"])
+def test_a_version_streams_from_each_kind_of_remote(origin, repo, tmp_path, kind):
+    with buckets.serving(origin.storage.parent) as server:
+        within, address = f"files/{origin.storage.name}", server.address
+        account = f"AccountName=test;AccountKey={buckets.SECRET};BlobEndpoint={address}"
+        keys = {"access_key_id": "its-own", "secret_access_key": buckets.SECRET}
+        login = {"auth": "basic", "user": "me", "password": buckets.SECRET}
+        settings, server.demand = {
+            "folder": ({"url": origin.storage}, None),
+            "s3": ({"url": f"s3://{within}", "endpointurl": address, **keys}, "its-own"),
+            "gs": (
+                {"url": f"gs://{within}", "endpointurl": address, "allow_anonymous_login": "true"},
+                None,
+            ),
+            "azure": ({"url": f"azure://{within}", "connection_string": account}, "test:"),
+            "http": ({"url": f"{address}/{within}", **login}, "Basic bWU6YzJW"),
+        }[kind]
+        with_remote(repo, **settings)
+        clients = open_partition(PARTITION, repo=repo.as_uri(), stream=True)
+        expected = open_partition(origin.root / PARTITION)
+        assert batches(clients[3]["train"]) == batches(expected[3]["train"])
+        test = pickle.loads(pickle.dumps(clients.dataset["test"]))
+        assert batches(test) == batches(expected.dataset["test"])
+    flush()
+    assert not list(tmp_path.glob("cache/versions/*/objects"))
+    assert not any(
+        buckets.SECRET.encode() in text for text in contents(tmp_path / "cache").values()
+    )
+
+
+def test_local_settings_and_then_storage_options_outrank_the_committed(origin, repo):
+    with buckets.serving(origin.storage) as server:
+        with_remote(repo, url=f"{server.address}/absent", auth="custom")
+        settings = (
+            f'url = remote://web/files\npassword = local\n[remote "web"]\nurl = {server.address}'
+        )
+        Path(".dvc/config.local").write_text(f"['remote \"far\"']\n{settings}")
+        for server.demand, options in (
+            ("local", None),
+            ("mine", {"headers": {"Authorization": "mine"}}),
+        ):
+            data = open_dataset(SHARDS, rev="HEAD", stream=True, storage_options=options)
+            assert len(data["test"].column("label")) == 48
+
+
+def test_streamed_versions_share_their_blocks_and_need_the_repository_once(origin, repo, storage):
+    commit = shell("git rev-parse data-v1^{commit}", repo)
+    first = open_dataset(SHARDS, repo=repo.as_uri(), rev=commit, stream=True)
+    expected = batches(first["train"])
+    for file in storage.glob("files/md5/*/*"):
+        if file.read_bytes() in {c for n, c in origin.built["data-v1"].items() if "train" in n}:
+            file.unlink()
+    assert batches(open_dataset(SHARDS, repo, "data-v2", stream=True)["train"]) == expected
+    shutil.rmtree(repo)
+    assert len(open_dataset(SHARDS, repo.as_uri(), commit, stream=True)["test"]) == 32
+
+
+def test_outputs_of_dvc_add_below_the_root_stream_by_a_relative_remote(origin, repo):
+    shutil.copytree(origin.root / SHARDS, "mill/sets/mine")
+    setup = "dvc init --subdir; dvc remote add -d near ../store; dvc add sets; dvc push"
+    shell(f"git init; cd mill; {setup}; git add .; git commit -m Data", ".")
+    for path, options in ("mill/sets/mine", {"repo": "."}), ("sets/mine", {"repo": "mill"}):
+        assert len(open_dataset(path, **options, stream=True)["test"].column("label")) == 48
+    with pytest.raises(ShardmillError, match="remote 'near' is a relative path"):
+        open_dataset("mill/sets/mine", repo=Path.cwd().as_uri(), stream=True)
+
+
+def test_what_cannot_be_streamed_says_why(origin, repo, storage):
+    def refused(message, path=SHARDS, rev="data-v1"):
+        with pytest.raises(ShardmillError, match=message):
+            batches(open_dataset(path, repo=repo, rev=rev, stream=True)["test"])
+
+    refused("no such output. Did you mean 'synthetic'", SHARDS[:-1])
+    refused("has no manifest.json", "data/raw/synthetic")
+    name, content = max(
+        i for i in origin.built["data-v1"].items() if "test" in i[0] and "/c." in i[0]
+    )
+    stored_as(storage, content).unlink()
+    refused(f"{name} is missing. Check that its author ran `dvc push`")
+    manifest = stored_as(storage, origin.built["data-v1"]["manifest.json"])
+    manifest.chmod(0o644)
+    manifest.write_bytes(origin.built["data-v2"]["manifest.json"])
+    refused("is damaged: its MD5")
+    shutil.rmtree(storage)
+    refused("its list of files is not in the remote")
+    with_remote(repo, url="ssh://127.0.0.1/data")
+    refused("of the kind 'ssh'. Open it without `stream=True`", rev=None)
+    with pytest.raises(ShardmillError, match="`stream=True` needs `repo` or `rev`"):
+        open_dataset(origin.root / SHARDS, stream=True)

@@ -1,1 +1,1 @@
-"""Fetch a published version. DVC runs in another process, so training code never imports it."""
+"""Fetch or stream a published version. Training code never imports DVC."""

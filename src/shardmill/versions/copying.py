@@ -19,9 +19,9 @@ from shardmill.base.cache.entries import Hold, on_disk
 from shardmill.base.cache.space import trim
 from shardmill.base.errors import ShardmillError, suggest
 from shardmill.base.locks import locked
+from shardmill.versions.commits import NOT_PUSHED, relative_remote
 
 _TRANSFERS = 8
-_NOT_PUSHED = "Check that its author ran `dvc push`, and that you can read the DVC remote."
 
 
 def copy(repo: str, commit: str, path: str, home: str, limit: int | None) -> None:
@@ -87,11 +87,7 @@ def _download(
 def _refuse_relative_remote(config: Any) -> None:
     name = config["core"].get("remote")
     if isinstance(config["remote"].get(name, {}).get("url"), RelPath):
-        raise ShardmillError(
-            f"its DVC remote {name!r} is a relative path, which only the workspace can follow. "
-            f"Give that workspace's folder as `repo`, or there run `dvc remote modify {name} url "
-            "/FULL/PATH` and publish again."
-        )
+        raise relative_remote(name)
 
 
 def _listing(remote: DVCFileSystem, path: str) -> list[dict[str, Any]]:
@@ -103,7 +99,7 @@ def _listing(remote: DVCFileSystem, path: str) -> list[dict[str, Any]]:
         raise ShardmillError(f"that version has no such output. {hint}")
     found = remote.find(path, detail=True) if remote.isdir(path) else {path: remote.info(path)}
     if not found:
-        raise ShardmillError(f"its list of files cannot be read. {_NOT_PUSHED}")
+        raise ShardmillError(f"its list of files cannot be read. {NOT_PUSHED}")
     files = []
     for name, info in found.items():
         md5 = info.get("md5") or hashlib.md5(remote.cat_file(name)).hexdigest()  # Or else in git.
@@ -123,12 +119,12 @@ def _sound(file: Path) -> bool:
 
 if __name__ == "__main__":
     try:
-        copy(**json.load(sys.stdin))
+        copy(*json.load(sys.stdin))
     except ShardmillError as error:
         print(error)
         sys.exit(1)
     except Exception as error:  # Each kind of remote has exceptions of its own.
         while error.__cause__ and isinstance(error.__cause__, Exception):
             error = error.__cause__
-        print(f"{type(error).__name__}: {str(error).rstrip('.')}. {_NOT_PUSHED}")
+        print(f"{type(error).__name__}: {str(error).rstrip('.')}. {NOT_PUSHED}")
         sys.exit(1)
