@@ -18,15 +18,18 @@ def open_dataset(
     repo: Folder | None = None,
     rev: str | None = None,
     *,
+    stream: bool = False,
     cache_limit: Limit = None,
     storage_options: Options = None,
 ) -> Dataset:
     """Open a folder of shards, or stream one from an address such as `s3://bucket/photos`.
 
-    With `repo` or `rev`, fetch that version through DVC first. `cache_limit`, such as `"20GiB"`,
-    bounds the cache on disk, and `storage_options` go to the store's client.
+    With `repo` or `rev`, fetch that version through DVC first, or `stream` it from its remote.
+    `cache_limit`, such as `"20GiB"`, bounds the cache on disk, and `storage_options` go to the
+    store's client.
     """
-    return _dataset(open_files(_place(path, repo, rev, cache_limit), cache_limit, storage_options))
+    reading = cache_limit, storage_options
+    return _dataset(open_files(_place(path, repo, rev, stream, *reading), *reading))
 
 
 def open_partition(
@@ -35,19 +38,20 @@ def open_partition(
     repo: Folder | None = None,
     rev: str | None = None,
     dataset: Dataset | Folder | None = None,
+    stream: bool = False,
     cache_limit: Limit = None,
     storage_options: Options = None,
 ) -> Partition:
     """Open a stored partition with the shards that it was made from, and no others.
 
-    `repo` and `rev` fetch both at one version, as in `open_dataset`. `dataset` says where the
-    shards are, if they no longer lie as they did beside the partition.
+    `repo` and `rev` fetch or `stream` both at one version, as in `open_dataset`. `dataset` says
+    where the shards are, if they no longer lie as they did beside the partition.
     """
     reading = cache_limit, storage_options
-    found = stored.read(_place(path, repo, rev, cache_limit), *reading)
+    found = stored.read(_place(path, repo, rev, stream, *reading), *reading)
     if dataset is None and (repo, rev) != (None, None):
         beside = posixpath.normpath(Path(path, found.dataset_path))
-        dataset = open_dataset(beside, repo, rev, cache_limit=cache_limit)
+        dataset = _dataset(open_files(_place(beside, repo, rev, stream, *reading)))
     if not isinstance(dataset, Dataset):
         files = found.dataset_files() if dataset is None else open_files(dataset, *reading)
         dataset = _dataset(files)
@@ -61,14 +65,30 @@ def _dataset(files: Files) -> Dataset:
     return Dataset(files.complete())
 
 
-def _place(path: Folder, repo: Folder | None, rev: str | None, cache_limit: Limit) -> Place:
+def _place(
+    path: Folder,
+    repo: Folder | None,
+    rev: str | None,
+    stream: bool,
+    cache_limit: Limit,
+    storage_options: Options,
+) -> Place:
     if repo is None and rev is None:
+        if stream and not is_address(path):
+            raise ShardmillError(
+                "`stream=True` needs `repo` or `rev`, to say which version to read. "
+                "A folder on this machine is read in place without it."
+            )
         return path
     if isinstance(path, str) and is_address(path):
         raise ShardmillError(
             "An address takes no `repo` or `rev`. Give the address alone, or the dataset's path "
             "within the repository."
         )
+    if stream:
+        from shardmill.versions import streaming
+
+        return streaming.stream(path, repo, rev, cache_limit, storage_options)
     from shardmill.versions.fetching import fetch
 
     held = fetch(path, repo, rev, cache_limit)

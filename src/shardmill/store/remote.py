@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import xxhash
@@ -22,6 +22,12 @@ from shardmill.store.staging import staged
 _READ_BYTES = 16 << 20
 
 
+class Source(Protocol):
+    """Objects by name, as a `Bucket` reads them."""
+
+    def read(self, name: str, start: int = 0, stop: int | None = None) -> memoryview: ...
+
+
 class RemoteFiles(Files):
     """Opening reads the manifest alone. `keys` gives each file's object, if it has another name."""
 
@@ -30,7 +36,7 @@ class RemoteFiles(Files):
 
     def __init__(
         self,
-        bucket: Bucket,
+        bucket: Source,
         cache: BlockCache,
         keys: Mapping[str, str] | None = None,
         name: str | None = None,
@@ -44,7 +50,7 @@ class RemoteFiles(Files):
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
         place = self.bucket, self.cache, self._keys, self.folder
-        return RemoteFiles, (*place, self.manifest.checksum)
+        return type(self), (*place, self.manifest.checksum)
 
     def read(self, name: str, offset: int, size: int) -> np.ndarray:
         if not 0 < size <= self.manifest.files[name].size - offset:
@@ -59,6 +65,7 @@ class RemoteFiles(Files):
 
     def beside(self, path: str) -> "RemoteFiles":
         """The dataset at a relative path from this one."""
+        assert isinstance(self.bucket, Bucket)  # A version finds its outputs through git.
         return RemoteFiles(self.bucket.at(path), self.cache)
 
     def keeps(self, size: int) -> bool:
