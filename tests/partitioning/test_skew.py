@@ -1,6 +1,7 @@
-"""Label skew against Flower Datasets, and feature skew against torchvision."""
+"""Label skew against Flower Datasets and FedLab, and feature skew against torchvision."""
 
 import json
+import runpy
 from pathlib import Path
 
 import numpy as np
@@ -10,25 +11,37 @@ from scipy.stats import ks_2samp
 from torchvision.transforms import v2
 
 import shardmill
-from partition_cases import labelled, loaded
+from partition_cases import loaded
 from support import write
 
-FLOWER = json.loads((Path(__file__).parent / "recorded/flower.json").read_text())
+RECORDED = Path(__file__).parent / "recorded"
+PEERS = json.loads((RECORDED / "peers.json").read_text())["cases"]
+MEASURING = runpy.run_path(str(RECORDED / "measuring.py"))
 
 
-@pytest.mark.parametrize("case", FLOWER["cases"], ids=lambda case: str(case["options"]))
-def test_dirichlet_skew_matches_flower_datasets_in_distribution(tmp_path, case):
-    data = labelled(tmp_path / "d", np.arange(FLOWER["rows"]) % 10)
+@pytest.fixture(scope="module")
+def divided(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("peers") / "d"
+    return shardmill.open_dataset(write(folder, {"train": MEASURING["COLUMNS"]}))
 
-    def agreement(options):
-        tables = np.array([data.partition(**options, seed=s).class_counts() for s in range(150)])
-        roots = np.sqrt(tables / tables.sum(2, keepdims=True)) - np.sqrt(0.1)
-        distances = np.linalg.norm(roots, axis=2).mean(1) / np.sqrt(2)
-        pairs = [(distances, "hellinger"), (tables.sum(2).std(1), "size_deviation")]
-        return min(ks_2samp(ours, case[key]).pvalue for ours, key in pairs)
 
-    assert agreement(case["options"]) > 0.005
-    assert agreement(case["options"] | {"alpha": case["options"]["alpha"] * 1.5}) < 0.005
+@pytest.mark.parametrize("case", PEERS, ids=lambda c: f"{c['peer']}: {c['options']['scheme']}")
+def test_names_in_other_tools_agree_in_distribution_as_the_manual_says(divided, case):
+    def agrees(options):
+        seeds = range(1000, 1000 + MEASURING["SEEDS"])
+        tables = np.array([divided.partition(**options, seed=s).class_counts() for s in seeds])
+        for name, ours in MEASURING["measures"](tables).items():
+            if name != "hellinger" and np.ptp(case[name]) == 0:  # Set sizes, rounded another way.
+                if np.abs(np.subtract(ours, case[name])).max() > 2:
+                    return False
+            elif ks_2samp(ours, case[name], method="asymp").pvalue < 0.001:
+                return False
+        return True
+
+    options = case["options"]
+    assert agrees(options) == case["agrees"]
+    if case["peer"].endswith("DirichletPartitioner"):
+        assert not agrees(options | {"alpha": options["alpha"] * 1.5})
 
 
 @pytest.mark.parametrize("rotation", [90, [0, 20, -50]])
