@@ -21,8 +21,10 @@ from pydantic import ValidationError
 from shardmill.base.credentials import public
 from shardmill.base.errors import ShardmillError
 from shardmill.base.locks import locked
+from shardmill.flows.notifying import Notifier
 from shardmill.flows.pipeline import pipeline
 from shardmill.flows.server import connected
+from shardmill.flows.watching import watching
 from shardmill.tasks.layout import STATE
 
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -46,13 +48,16 @@ def parse_schedule(cron: str | None, interval: str | None, timezone: str) -> Sch
         raise ShardmillError(f"The schedule is not valid: {problem[:200]}") from None
 
 
-def serve_workspace(root: Path, schedule: Schedule, port: int, parameters: dict[str, Any]) -> None:
+def serve_workspace(
+    root: Path, schedule: Schedule, port: int, parameters: dict[str, Any], notifier: Notifier
+) -> None:
     """Deploy the flow for one workspace, and run it when it is due. Runs never overlap."""
     # Workspaces on several machines may share a server, and a folder's name.
     place = xxhash.xxh32_hexdigest(f"{socket.gethostname()}:{root.resolve()}".encode())
     name = re.sub(r"[^\w-]", "-", root.name) + f"-{place}"
     busy = f"Another `shardmill serve` runs in {root}. Stop it first."
     with locked(root / STATE / "serving", busy, wait=False), connected(root, port) as address:
+        notifier.load_blocks(required=True)
         deployment: Any = pipeline.to_deployment(
             name,
             schedules=[schedule],
@@ -70,7 +75,7 @@ def serve_workspace(root: Path, schedule: Schedule, port: int, parameters: dict[
         if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
             signal.signal(signal.SIGINT, lambda *_: signal.raise_signal(signal.SIGTERM))
         # A run imports from the folder that it starts in, and the user may have a `tokenize.py`.
-        with chdir(root / STATE):
+        with chdir(root / STATE), notifier.failures("the schedule ended"), watching(name, notifier):
             serve(deployment, print_starting_message=False)
 
 

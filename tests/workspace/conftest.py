@@ -1,13 +1,16 @@
 """Workspaces and a Prefect server that share nothing with the user's own."""
 
 import hashlib
+import json
 import os
 import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import httpx
@@ -100,7 +103,10 @@ def private_home(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("PREFECT_")]:
             patch.delenv(name)
+        # Importing `flows` sets this, which may have happened before. Prefect's 20 s are too few.
+        patch.setenv("PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS", "300")
         patch.delenv("SHARDMILL_SCHEDULER", raising=False)
+        patch.delenv("SHARDMILL_NOTIFY", raising=False)
         patch.setenv(CONSOLE_LEVEL, "CRITICAL")  # As `build` does, before Prefect is imported.
         patch.setenv("PATH", os.pathsep.join(elsewhere))
         patch.setenv("GIT_CONFIG_GLOBAL", str(home / "gitconfig"))
@@ -150,6 +156,26 @@ def workspace(folder):
     made.arrays()
     complete(made.root)
     return made
+
+
+class Receiver(BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.server.messages.append(
+            json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        )
+        self.send_response_only(self.server.status)
+        self.end_headers()
+
+
+@pytest.fixture
+def webhook():
+    """A server on loopback that keeps its `messages`. Its `address` ends in a secret."""
+    with HTTPServer(("127.0.0.1", 0), Receiver) as hook:
+        hook.messages, hook.status = [], 200
+        hook.address = f"http://127.0.0.1:{hook.server_port}/hooks/s3cr3t"
+        threading.Thread(target=hook.serve_forever, args=(0.01,), daemon=True).start()
+        yield hook
+        hook.shutdown()
 
 
 @pytest.fixture

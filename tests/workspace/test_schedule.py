@@ -1,5 +1,6 @@
 """A real schedule on a real Prefect server."""
 
+import json
 import os
 import shlex
 import signal
@@ -10,11 +11,14 @@ import pytest
 import torch
 
 import shardmill
+from shardmill.params import SECTIONS
 from support import doc_blocks
+
+EMPTY = {section: {} for section in SECTIONS}
 
 
 def test_a_schedule_publishes_two_versions_and_another_repository_trains_on_each(
-    workspace, folder, until, monkeypatch
+    workspace, folder, until, monkeypatch, webhook
 ):
     workspace.run("dvc", "remote", "add", "-d", "storage", "../storage")
     (workspace / "tokenize.py").write_text("raise RuntimeError('a script of the user')")
@@ -25,7 +29,8 @@ def test_a_schedule_publishes_two_versions_and_another_repository_trains_on_each
         assert serving.poll() is None, serving.stdout.read()
         return (workspace / ".git/refs/tags" / tag).exists()
 
-    with workspace.start(*command, "--port", 0, PREFECT_RUNNER_POLL_FREQUENCY="1") as serving:
+    settings = {"PREFECT_RUNNER_POLL_FREQUENCY": "1", "SHARDMILL_NOTIFY": webhook.address}
+    with workspace.start(*command, "--port", 0, **settings) as serving:
         try:
             lines = (said.append(line) or line for line in serving.stdout)
             address = next(line for line in lines if line.startswith("Prefect UI")).split()[-1]
@@ -35,9 +40,14 @@ def test_a_schedule_publishes_two_versions_and_another_repository_trains_on_each
             (workspace / "next.npz").replace(workspace / "rows.npz")
             until(lambda: published("data-v2"))
 
-            (workspace / "next.npz").write_text("bad input")
-            (workspace / "next.npz").replace(workspace / "rows.npz")
+            (workspace / "rows.csv").write_text("a,b,label\n1,2,x\n3,4,y\n5,6,x,7\n")
+            table = {"input": "rows.csv", "reader": "numeric-table", "label": "label"}
+            (workspace / "next.yaml").write_text(
+                json.dumps(EMPTY | {"materialize": {"rows": table}})
+            )
+            (workspace / "next.yaml").replace(workspace / "params.yaml")
             assert any("materialize@rows failed" in line for line in lines)
+            until(lambda: any("rows.csv, line 4" in told["body"] for told in webhook.messages))
 
             assert "<html" in api.get("/", follow_redirects=True).text
             page = api.get("/api/health", headers={"Origin": "http://elsewhere.invalid"})
@@ -52,6 +62,7 @@ def test_a_schedule_publishes_two_versions_and_another_repository_trains_on_each
             until(lambda: "train: 300 rows" in api.post("/api/logs/filter", json=logs).text)
             tables = api.post("/api/artifacts/filter", json={"artifacts": ours}).json()
             assert any('"rows": 300' in table["data"] for table in tables)
+            assert "s3cr3t" not in json.dumps(runs) + api.post("/api/logs/filter", json=logs).text
 
             # Stop in the middle of the next run, when DVC has removed the last good version.
             until((workspace / "data/shards/rows/manifest.json").exists)
@@ -61,6 +72,10 @@ def test_a_schedule_publishes_two_versions_and_another_repository_trains_on_each
             serving.communicate(timeout=300)
     assert "is intact" in workspace.shardmill("verify", "data/shards/rows")
     assert "Traceback" not in "".join(said)
+    assert "s3cr3t" not in "".join(said)
+    subjects = [told["subject"].partition(" in /")[0] for told in webhook.messages]
+    assert len(set(subjects)) == len(subjects)
+    assert [subject.split()[-1] for subject in subjects if "published" in subject] == [*inputs]
     assert len(runs) >= 3
     assert all(earlier["end_time"] <= later["start_time"] for earlier, later in pairwise(runs))
     api.close()

@@ -3,12 +3,22 @@
 import gc
 import os
 from contextlib import ExitStack
+from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from shardmill.base.errors import ShardmillError
+
+if TYPE_CHECKING:
+    from shardmill.flows.notifying import Notifier
+
+
+class Event(StrEnum):
+    FAILURE = "failure"
+    VERSION = "version"
+
 
 Names = Annotated[
     list[str] | None,
@@ -31,6 +41,15 @@ Publish = Annotated[
 TrackInputs = Annotated[
     bool, typer.Option("--track-inputs", help="With --publish, version the local inputs too.")
 ]
+Notify = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="TYPE/NAME",
+        help="A Prefect notification block to tell of failures and new versions. A webhook's "
+        "address goes in the variable SHARDMILL_NOTIFY.",
+    ),
+]
+NotifyOn = Annotated[Event | None, typer.Option(help="Tell of this alone. Default: both.")]
 
 
 def init(
@@ -57,12 +76,29 @@ def build(
         str | None, typer.Option(help="With --publish, the tag. Default: data-v1, data-v2, …")
     ] = None,
     track_inputs: TrackInputs = False,
+    notify: Notify = None,
+    notify_on: NotifyOn = None,
 ) -> None:
     """Build what has changed, as a Prefect flow."""
+    _require_publish(publish, tag or track_inputs)
+    notifier = _notifier(notify, notify_on)
+    with notifier.failures("a build failed"):
+        told = _build(notifier, names, force, scheduler, publish, tag, track_inputs)
+    notifier.finished(told)
+
+
+def _build(
+    notifier: "Notifier",
+    names: list[str] | None,
+    force: bool,
+    scheduler: str | None,
+    publish: bool,
+    tag: str | None,
+    track_inputs: bool,
+) -> str:
     from shardmill.workspace import publish as publishing
     from shardmill.workspace.plan import exclusive, make_plan
 
-    _require_publish(publish, tag or track_inputs)
     root = Path.cwd()
     # Prefect takes seconds to start. So first see whether it has anything to run, and then start
     # the stages along with it.
@@ -71,8 +107,9 @@ def build(
             publishing.check_publishable(root, tag)
         jobs = make_plan(root, names or (), force)
         if not (due := [job.address for job in jobs if job.due]):
-            typer.echo(publishing.publish(root, tag, track_inputs) if publish else "Nothing to do.")
-            return
+            told = publishing.publish(root, tag, track_inputs) if publish else "Nothing to do."
+            typer.echo(told)
+            return told
         typer.echo(f"Starting the flow for {', '.join(due)}.")
         # The build prints its own lines; the full log goes to Prefect's server.
         os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
@@ -93,7 +130,12 @@ def build(
             gc.enable()
 
         with connected(root, launch=launch), adopting(begun):
-            pipeline(str(root), names, force, scheduler, publish, tag, track_inputs)
+            notifier.load_blocks(required=False)
+            options = names, force, scheduler, publish, tag, track_inputs
+            state = pipeline(str(root), *options, return_state=True)
+            if not state.is_completed():
+                state.result()  # Raises what ended the run.
+            return state.message or ""
 
 
 def serve(
@@ -112,9 +154,12 @@ def serve(
     scheduler: Scheduler = None,
     publish: Publish = False,
     track_inputs: TrackInputs = False,
+    notify: Notify = None,
+    notify_on: NotifyOn = None,
 ) -> None:
     """Run the flow on a schedule until stopped."""
     _require_publish(publish, track_inputs)
+    notifier = _notifier(notify, notify_on)
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "WARNING")
     from shardmill.flows.schedule import parse_schedule, serve_workspace
     from shardmill.workspace.plan import exclusive, make_plan
@@ -126,7 +171,7 @@ def serve(
         if publish:
             check_publishable(root)
     options = {"scheduler": scheduler, "publish": publish, "track_inputs": track_inputs}
-    serve_workspace(root, schedule, port, {"names": names, **options})
+    serve_workspace(root, schedule, port, {"names": names, **options}, notifier)
 
 
 def stage(
@@ -137,6 +182,12 @@ def stage(
     from shardmill.workspace.stage import run_stage
 
     typer.echo(run_stage(Path.cwd(), section, name))
+
+
+def _notifier(blocks: list[str] | None, event: Event | None) -> "Notifier":
+    from shardmill.flows.notifying import Notifier
+
+    return Notifier(Path.cwd(), blocks or (), [event] if event else list(Event))
 
 
 def _require_publish(publish: bool, needed: object) -> None:
