@@ -42,7 +42,8 @@ def page() -> str:
     parts = [
         HEAD,
         "## download\n",
-        *map(_table, [download.FromUrl, download.FromCatalog, synthetic.Options, download.Limits]),
+        *map(_table, [download.FromUrl, download.FromStore, download.FromCatalog]),
+        *map(_table, [synthetic.Options, download.Limits]),
         "## tokenize and materialize\n",
         *map(_table, [materialize.Reading, Holdout]),
         "## tokenize\n",

@@ -49,6 +49,7 @@ class Server:
         self.folder, self.upstream = folder and Path(folder), upstream
         self.delay, self.fail_every = delay, fail_every
         self.script = []  # The faults of the next requests.
+        self.stalled = threading.Event()
         self.ranges = True
         self.page = 1000
         self.keys = {}  # Further objects, by keys that no file could have.
@@ -108,7 +109,7 @@ class Server:
         """An object's size and version, or None."""
         if name in self.keys:
             return len(self.keys[name]), hashlib.md5(self.keys[name]).hexdigest()
-        if not (self.folder / name).is_file():
+        if not os.path.isfile(self.folder / name):  # noqa: PTH113 (The name may be too long.)
             return None
         status = (self.folder / name).stat()
         return status.st_size, f"{status.st_ino:x}-{status.st_mtime_ns:x}-{status.st_size:x}"
@@ -180,6 +181,7 @@ class _Handler(BaseHTTPRequestHandler):
         del owner.headers[:-100]
         time.sleep(owner.delay)
         if self.fault == "stall":
+            owner.stalled.set()
             stopped.wait()
         if self.fault in ("drop", "stall"):
             self.close_connection = True

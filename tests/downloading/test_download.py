@@ -233,7 +233,7 @@ URL = "http://127.0.0.1/a.zip"
         ({"url": URL, "md5": "a" * 32, "refresh": True}, "Give one of `sha256`"),
         ({"url": URL, "sha256": "abc"}, "sha256: Give 64 hexadecimal digits"),
         ({"url": "corpus/a.zip", "refresh": True}, "needs no download"),
-        ({"url": "http://127.0.0.1/", "refresh": True}, "filename: data.csv"),
+        ({"url": "http://127.0.0.1", "refresh": True}, "filename: data.csv"),
         ({"url": URL, "refresh": True, "filename": "../a"}, "a plain name"),
         ({"url": URL, "catalog": "mnist"}, "not both"),
         ({"catalogue": "mnist"}, "Did you mean 'catalog'"),

@@ -44,6 +44,7 @@ def test_a_secret_in_dvcs_settings_stops_a_publication(workspace, lines):
         ("download: {a: {url: 'http://me:SECRET@HOST/a.csv', refresh: true}}", ".netrc"),
         ("download: {a: {url: 'http://HOST/a.csv?a=1&api_key=SECRET', refresh: true}}", "$FEED"),
         ("download: {a: {catalog: mnist, mirrors: ['http://HOST?X-Amz-Signature=SECRET']}}", "$F"),
+        ("download: {a: {url: 'http://HOST/', storage_options: {headers: {key: SECRET}}}}", "$LAB"),
         ("download: {}  # was http://HOST/a.csv?accessToken=SECRET", "line 1"),
         ("download: {}\nmine: {db: {password: SECRET}}", "environment variable"),
     ],
@@ -52,6 +53,18 @@ def test_a_secret_in_params_stops_a_publication(workspace, free_port, line, reme
     (workspace / ".dvc/config").write_text(REMOTE)
     workspace.edit("download: {}", line.replace("HOST", f"127.0.0.1:{free_port}"))
     assert remedy in refusal(workspace)
+
+
+def test_a_secret_that_an_earlier_build_recorded_stops_a_publication(tmp_path):
+    from shardmill import ShardmillError
+    from shardmill.workspace.secrets import refuse_secrets
+
+    lock = "stages: {download@a: {params: {params.yaml: {download.a: {storage_options: %s}}}}}"
+    (tmp_path / "dvc.lock").write_text(lock % "{anon: true, token: anon, secret: $S, region: a}")
+    refuse_secrets(tmp_path, ["dvc.lock"])
+    (tmp_path / "dvc.lock").write_text(lock % "{headers: {Authorization: Bearer SECRET}}")
+    with pytest.raises(ShardmillError, match="holds `Authorization` in `storage_options`"):
+        refuse_secrets(tmp_path, ["dvc.lock"])
 
 
 def test_ordinary_addresses_and_options_are_no_secrets(workspace):

@@ -1,6 +1,11 @@
-"""Passwords and tokens in addresses: find them, and keep them out of messages."""
+"""Passwords and tokens in addresses and options: find them, and keep them out of messages."""
 
+import os
 import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from shardmill.base.errors import ShardmillError
 
 VARIABLE = re.compile(r"(?<=[?&=])\$([A-Z_][A-Z0-9_]*)(?=&|$)")
 """In a download's query, a value that the environment supplies: `?token=$FEED_TOKEN`."""
@@ -14,6 +19,10 @@ _SECRET_NAME = re.compile(
     r"|(\b|_)(key|sig|pass|pw|sas))$",
     re.IGNORECASE,
 )
+_SECRET_OPTION = re.compile(r"connection_string|cookie|key_base64", re.IGNORECASE)
+_NAMED = re.compile(r"(\w+ )?\$([A-Z_][A-Z0-9_]*)")
+# Google's `token` may be a way to sign in, or a file's name.
+_HARMLESS = re.compile(rf"{_NAMED.pattern}|anon|cloud|google_default|.*\.json|true|false|")
 _KNOWN_TOKEN = re.compile(r"(hf_|gh[opsu]_|github_pat_|glpat-|eyJ)[\w.-]{16}")
 
 
@@ -35,6 +44,30 @@ def public(text: str) -> str:
         return f"{match['scheme']}://" + re.sub(r"\?.*[^.,:;)]", "", rest)
 
     return _ADDRESS.sub(stripped, text)
+
+
+def from_environment(option: Any) -> Any:
+    """`storage_options`, with each value such as `$TOKEN` taken from the environment."""
+    if isinstance(option, Mapping):
+        return {name: from_environment(value) for name, value in option.items()}
+    if not (isinstance(option, str) and (named := _NAMED.fullmatch(option))):
+        return option
+    if not os.environ.get(named[2]):
+        raise ShardmillError(
+            f"`storage_options` needs the environment variable {named[2]}. Set it."
+        )
+    return (named[1] or "") + os.environ[named[2]]
+
+
+def secret_options(options: Any) -> Iterator[str]:
+    """The names in `storage_options` whose secrets are written out."""
+    for name, value in options.items() if isinstance(options, Mapping) else ():
+        yield from secret_options(value)
+        plain = str(name).replace("-", "_")
+        is_secret = _SECRET_NAME.search(plain) or _SECRET_OPTION.search(plain)
+        given = isinstance(value, str | int) and not isinstance(value, bool)
+        if is_secret and given and not _HARMLESS.fullmatch(str(value)):
+            yield str(name)
 
 
 def _secret(scheme: str, rest: str) -> str | None:

@@ -30,7 +30,7 @@ _TAR_OPENERS: dict[tuple[str, ...], Callable[..., Any]] = {
     (".tar.xz", ".txz"): lzma.open,
 }
 # Git and DVC would obey these, or stop at them.
-_CONTROL_NAMES = {".git", ".hg", ".dvc", ".dvcignore"}
+CONTROL_NAMES = {".git", ".hg", ".dvc", ".dvcignore"}
 _DAMAGE = (
     *(zipfile.BadZipFile, tarfile.TarError, lzma.LZMAError, zlib.error),
     *(EOFError, OverflowError, RuntimeError, ValueError),
@@ -89,7 +89,7 @@ class _Target:
             raise self.refusal(f"has the member {name[:200]!r}, which leads outside its folder")
         if len(parts) > MOST_DEPTH:
             raise self.refusal(f"has folders nested over {MOST_DEPTH} deep")
-        if _CONTROL_NAMES.intersection(part.lower() for part in parts):
+        if CONTROL_NAMES.intersection(part.lower() for part in parts):
             return None
         return "/".join([str(self.folder), *parts])
 

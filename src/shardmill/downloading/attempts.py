@@ -55,12 +55,12 @@ def request(
     """A successful response, with its body unread."""
     with (
         web.client(limits.timeout) as client,
-        web.request(client, method, _filled(url), headers) as response,
+        web.request(client, method, filled(url), headers) as response,
     ):
         yield response
 
 
-def _filled(url: str) -> str:
+def filled(url: str) -> str:
     """The address with the values that its query takes from the environment."""
 
     def value(match: re.Match[str]) -> str:

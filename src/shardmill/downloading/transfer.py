@@ -2,10 +2,9 @@
 
 import hashlib
 import time
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from email.utils import parsedate_to_datetime
 from pathlib import Path
 
 from httpx import Response
@@ -16,7 +15,7 @@ from shardmill.catalog.entry import Remote
 from shardmill.downloading.attempts import first_success, request
 from shardmill.params.download import Limits
 from shardmill.remote.faults import Failure
-from shardmill.remote.web import whole_number
+from shardmill.remote.web import validator, whole_number
 
 _CHUNK = 1 << 20
 
@@ -58,15 +57,26 @@ def differs(remote: Remote, receipt: Receipt, limits: Limits) -> bool:
         if receipt.validator:
             # Signed addresses, and some servers, refuse HEAD.
             with suppress(Failure), request("HEAD", url, limits) as response:
-                if _validator(response) == receipt.validator:
+                if validator(response) == receipt.validator:
                     return False
         with request("GET", url, limits) as response:
-            if receipt.validator and (validator := _validator(response)):
-                return validator != receipt.validator
+            if receipt.validator and (found := validator(response)):
+                return found != receipt.validator
             digest = hashlib.sha256()
             for chunk in _body(response, remote.filename, 0, limits):
                 digest.update(chunk)
             return f"sha256:{digest.hexdigest()}" != receipt.checksum
+
+    return first_success(remote, limits, attempt)
+
+
+def is_index(remote: Remote, limits: Limits) -> bool:
+    """Whether the address gives a web page, which for a folder lists its files."""
+
+    def attempt(url: str) -> bool:
+        with request("GET", url, limits) as response:
+            page = response.headers.get("Content-Type", "").startswith("text/html")
+            return page and _is_markup(next(response.iter_bytes(256), b""))
 
     return first_success(remote, limits, attempt)
 
@@ -95,13 +105,17 @@ def _save(remote: Remote, url: str, target: Path, have: int, limits: Limits) -> 
         )
     if not remote.checksum and page and _is_page(target):
         raise Failure("the server sent a web page, perhaps to sign in. Give the file's address.")
-    return Receipt(checksum, _validator(response))
+    return Receipt(checksum, validator(response))
 
 
 def _is_page(file: Path) -> bool:
     with file.open("rb") as stream:
-        markup = stream.read(256).lstrip().lower().startswith((b"<!doctype html", b"<html"))
+        markup = _is_markup(stream.read(256))
     return markup and file.suffix.lower() not in (".html", ".htm")
+
+
+def _is_markup(start: bytes) -> bool:
+    return start.lstrip().lower().startswith((b"<!doctype html", b"<html"))
 
 
 def _body(response: Response, name: str, have: int, limits: Limits) -> Iterator[bytes]:
@@ -112,31 +126,29 @@ def _body(response: Response, name: str, have: int, limits: Limits) -> Iterator[
         raise too_large
     # Some servers describe a .gz file as its contents, compressed for the journey.
     chunks = response.iter_raw() if name.lower().endswith("gz") else response.iter_bytes()
-    title = TextColumn("{task.description}: {task.percentage:.0f}%", markup=False)
-    console, logged = Console(stderr=True), time.monotonic()
-    with Progress(title, DownloadColumn(), TimeRemainingColumn(), console=console) as progress:
-        task = progress.add_task(name, total=total, completed=have)
+    with progress_bar(name, total) as show:
         for chunk in chunks:
             have += len(chunk)
             if have > limits.max_size:
                 raise too_large
-            progress.update(task, completed=have)
-            # A log gets a line now and then, where a terminal has a moving one.
-            if not console.is_terminal and time.monotonic() > logged + 10:
-                console.print(progress)
-                logged = time.monotonic()
+            show(have)
             yield chunk
 
 
-def _validator(response: Response) -> str | None:
-    headers = response.headers
-    marks = [headers.get(name, "") for name in ("ETag", "Last-Modified", "Content-Length")]
-    # Dates count whole seconds, and many servers make their ETag from one. So neither would show
-    # a second change within the second of this response.
-    recent = None
-    with suppress(KeyError, OverflowError, TypeError, ValueError):
-        modified, now = (parsedate_to_datetime(headers[name]) for name in ("Last-Modified", "Date"))
-        recent = modified == now
-    if recent or (recent is None and not marks[0]):
-        return None
-    return " ".join(marks)
+@contextmanager
+def progress_bar(name: str, total: int | None) -> Iterator[Callable[[int], None]]:
+    """A function that shows how many bytes have come."""
+    title = TextColumn("{task.description}: {task.percentage:.0f}%", markup=False)
+    console, logged = Console(stderr=True), time.monotonic()
+
+    def show(have: int) -> None:
+        nonlocal logged
+        progress.update(task, completed=have)
+        # A log gets a line now and then, where a terminal has a moving one.
+        if not console.is_terminal and time.monotonic() > logged + 10:
+            console.print(progress)
+            logged = time.monotonic()
+
+    with Progress(title, DownloadColumn(), TimeRemainingColumn(), console=console) as progress:
+        task = progress.add_task(name, total=total)
+        yield show

@@ -10,12 +10,14 @@ from urllib.parse import quote, urlsplit
 
 from pydantic import ByteSize, Field
 
-from shardmill.base.errors import suggest
+from shardmill.base.errors import ShardmillError, suggest
 from shardmill.catalog import CATALOG
 from shardmill.catalog.entry import Remote
 from shardmill.params.parsing import Place, choice, parse
+from shardmill.remote.bucket import Bucket, is_address
 
 _DIGITS = {"sha256": 64, "md5": 32}
+_STORE_ONLY = {"revision", "include", "exclude", "storage_options"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +42,31 @@ class FromUrl:
 
 
 @dataclass(frozen=True, kw_only=True)
+class FromStore:
+    """The objects below a prefix, or one object."""
+
+    url: str
+    """An `s3://`, `gs://`, `az://` or `hf://` address, or a web address that ends with `/` and has
+    an index page."""
+    revision: str | None = None
+    """On the Hub, a branch, tag or commit, where the address gives none after `@`."""
+    include: str | list[str] = field(default_factory=list)
+    """Patterns of the files or folders to fetch, such as `train/*.parquet`. By default, all."""
+    exclude: str | list[str] = field(default_factory=list)
+    """Patterns of those to leave out."""
+    storage_options: dict[str, Any] = field(default_factory=dict)
+    """How to reach the store. A value such as `$TOKEN` comes from the environment."""
+    refresh: bool = False
+    """Each flow run lists the objects, fetches those that changed and removes those that went."""
+    sha256: str | None = None
+    """For one object, its SHA-256."""
+    md5: str | None = None
+    """For one object, its MD5."""
+    unpack: bool = True
+    """For one object, replace a zip or tar archive with its contents."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class FromCatalog:
     """The files of a public data set."""
 
@@ -56,7 +83,8 @@ class Limits:
     """When a download gives up."""
 
     max_size: Annotated[ByteSize, Field(gt=0)] = ByteSize(32 << 30)
-    """The most that a file, or the contents of an archive, may take, such as `100GiB`."""
+    """The most that a file, the contents of an archive or the objects of a prefix may take,
+    such as `100GiB`."""
     retries: Annotated[int, Field(ge=0, le=20)] = 4
     """Further tries after a passing fault, with waits of 1, 2, 4, … and at most 60 seconds."""
     timeout: Annotated[float, Field(gt=0, le=3600)] = 60
@@ -69,6 +97,8 @@ class Entry:
     limits: Limits = Limits()
     refresh: bool = False
     unpack: bool = True
+    store: FromStore | None = None
+    """With `sources` too, the address is a folder only if it gives a web page."""
     generator: str | None = None
     options: Any = None
     """The generator's own `Options`."""
@@ -87,7 +117,15 @@ def parse_entry(raw: Mapping[str, Any], place: Place) -> Entry:
         mirrors = raw["mirrors"] if isinstance(raw["mirrors"], list | tuple) else [raw["mirrors"]]
         raw = {**raw, "mirrors": [_address(mirror, place / "mirrors") for mirror in mirrors]}
     if "url" in raw:
-        raw = {**raw, "url": _address(raw["url"], place / "url")}
+        url = str(raw["url"]).strip()
+        if is_address(url) and not url.lower().startswith(("http:", "https:", "file:")):
+            return _from_store({**raw, "url": url}, place)
+        raw = {**raw, "url": _address(url, place / "url")}
+        if urlsplit(url).path.endswith("/") and not raw.keys() & {*_DIGITS, "filename", "mirrors"}:
+            folder = _from_store(raw, place)
+            if raw.get("refresh") and Remote(url).filename and not raw.keys() & _STORE_ONLY:
+                return replace(_from_url(raw, place), store=folder.store)
+            return folder
         return _from_url(raw, place)
     if "catalog" not in raw:
         for key in raw:
@@ -117,6 +155,26 @@ def _from_url(raw: Mapping[str, Any], place: Place) -> Entry:
     if not re.fullmatch(r"[^./\\\0][^/\\\0]{0,199}", source.filename):
         raise (place / "filename").error("Give the file a plain name, as in `filename: data.csv`.")
     return Entry((source,), limits, options.refresh, options.unpack)
+
+
+def _from_store(raw: Mapping[str, Any], place: Place) -> Entry:
+    raw = dict(raw)
+    given = [name for name in _DIGITS if raw.get(name) is not None]
+    for name in given:
+        raw[name] = _checksum(f"{name}:{raw[name]}", place / name).partition(":")[2]
+    # Checked first, because other messages repeat the value, which may hold a secret.
+    if not isinstance(raw.get("storage_options", {}), Mapping):
+        raise (place / "storage_options").error("Give a mapping, as in `{anon: true}`.")
+    try:
+        address = Bucket(raw["url"]).address
+    except ShardmillError as error:
+        raise (place / "url").error(str(error)) from None
+    options, limits = parse(raw, place, FromStore, Limits)
+    if options.revision and (not address.startswith("hf:") or "@" in address):
+        raise (place / "revision").error("This is for an `hf://` address that has no `@`.")
+    if given and (len(given) + options.refresh > 1 or options.include or raw["url"].endswith("/")):
+        raise place.error("Only one object that is not refreshed can have a checksum.")
+    return Entry(limits=limits, refresh=options.refresh, store=options)
 
 
 def _from_catalog(raw: Mapping[str, Any], place: Place, listed: tuple[Remote, ...]) -> Entry:

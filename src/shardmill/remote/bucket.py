@@ -14,9 +14,9 @@ from shardmill.base.credentials import public
 from shardmill.base.errors import ShardmillError
 from shardmill.remote.faults import Changed, Failure, Missing, retried
 from shardmill.remote.forks import PerProcess
-from shardmill.remote.links import Link, Stored
+from shardmill.remote.links import UNKNOWN, Link, Stored
 from shardmill.remote.options import connect, normalized
-from shardmill.remote.pool import interruptible
+from shardmill.remote.pool import interruptible, submit
 
 Result = TypeVar("Result")
 
@@ -61,6 +61,11 @@ class Bucket:
         """The address without its password and query, for messages and keys."""
         return f"{self._shown}/{self._folder}".rstrip("/")
 
+    @property
+    def name(self) -> str:
+        """The last part of the address, or "" at the top of the bucket."""
+        return self._folder.rpartition("/")[2]
+
     def __str__(self) -> str:
         return self.address
 
@@ -90,10 +95,10 @@ class Bucket:
 
     def stat(self, name: str) -> Stored:
         key = self._key(name)
-        return self._ask(key, lambda link, retry: link.head(key, retry))._replace(name=name)
+        return self._ask(key, lambda link, retry: link.head(key))._replace(name=name)
 
     def list(self) -> Iterator[Stored]:
-        """Every object at any depth, a page at a time. Names count from this folder."""
+        """Every object at any depth, by its name from this folder. Not for jobs of the pool."""
         lead, cursor = f"{self._folder}/".lstrip("/"), ""
 
         def following(link: Link, retry: int) -> Any:
@@ -101,9 +106,10 @@ class Bucket:
 
         while True:
             page, cursor = self._ask(self._folder, following)
-            for found in page:
-                if found.name.startswith(lead):  # The folder's own marker does not.
-                    yield found._replace(name=found.name[len(lead) :])
+            # The folder's own marker is listed too.
+            page = [Stored(key[len(lead) :], *rest) for key, *rest in page if key.startswith(lead)]
+            asked = [submit(self.stat, found.name) for found in page if found.size == UNKNOWN]
+            yield from (answer.result() for answer in asked) if asked else page
             if not cursor:
                 return
 

@@ -13,6 +13,8 @@ IGNORES_RANGES = (
     "`Range`, or download them first."
 )
 PAGE = 1000
+UNKNOWN = -1
+"""In a page, the size of an object that has to be asked for its own."""
 
 
 class Stored(NamedTuple):
@@ -29,7 +31,7 @@ class Link(Protocol):
     def get(self, key: str, start: int, stop: int | None, retry: int) -> tuple[memoryview, str]:
         """The bytes, fewer if the object ends first, and the object's version."""
 
-    def head(self, key: str, retry: int) -> Stored: ...
+    def head(self, key: str) -> Stored: ...
 
     def page(self, folder: str, cursor: str) -> tuple[list[Stored], str]:
         """Some objects below a folder, and the cursor of the next or "". The first is "" too."""
@@ -74,9 +76,11 @@ class Objects:
         with self._translated():
             result = self._obstore.get(self._store, key, options=options)
             tag = result.meta["e_tag"]
+            if not result.meta["size"] and "directory" in result.attributes.get("Content-Type", ""):
+                raise FileNotFoundError  # Some stores answer for a folder without its last slash.
             return memoryview(result.bytes()), version(tag)
 
-    def head(self, key: str, retry: int) -> Stored:
+    def head(self, key: str) -> Stored:
         with self._translated():
             meta = self._obstore.head(self._store, key)
         return Stored(key, meta["size"], version(meta["e_tag"]))

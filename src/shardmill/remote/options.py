@@ -25,6 +25,7 @@ _NAMES = {
     "credentialpath": "credentials_file",
     "sas_token": "sas_key",
 }
+_KEYS = ("access_key_id", "secret_access_key", "session_token")
 # These tune other libraries, or name who pays for what needs no payment.
 _IGNORED = {"use_ssl", "project", "projectname", "signature_version", "max_pool_connections"}
 
@@ -85,8 +86,11 @@ def _s3(options: dict[str, Any]) -> dict[str, Any]:
     profile, file = options.pop("profile", None), options.pop("credentials_file", None)
     config = options.pop("configpath", None)
     # botocore takes longer to start than all else before the first batch.
+    if "access_key_id" in options and not options.get("skip_signature"):
+        keys = (options.pop(name, None) for name in _KEYS)
+        options["credential_provider"] = _Keys(*keys)
     has_files = profile or file or config or _aws_files()
-    given = "access_key_id" in options or options.get("skip_signature")
+    given = "credential_provider" in options or options.get("skip_signature")
     if not has_files and (given or os.environ.get("AWS_ACCESS_KEY_ID")):
         return options
     from botocore.exceptions import BotoCoreError, ClientError
@@ -103,8 +107,8 @@ def _s3(options: dict[str, Any]) -> dict[str, Any]:
             or session.get_scoped_config().get("endpoint_url"),
         }
         if not given and (credentials := session.get_credentials()):
-            keys = credentials.get_frozen_credentials()
-            return _present(found) | options | {"credential_provider": _Keys(*keys[:3])}
+            options["credential_provider"] = _Keys(*credentials.get_frozen_credentials()[:3])
+            given = True
     except (BotoCoreError, ClientError) as error:
         raise Failure(
             f"the AWS profile gives no credentials ({type(error).__name__}). Check its name, or "
@@ -123,8 +127,10 @@ def _aws_files() -> bool:
 class _Keys:
     """Unlike keys among obstore's options, these are never mixed with the environment's token."""
 
-    def __init__(self, key: str, secret: str, token: str | None) -> None:
-        self._keys = {"access_key_id": key, "secret_access_key": secret, "token": token}
+    def __init__(self, key: Any, secret: Any, token: Any) -> None:
+        if not secret:
+            raise Failure("`storage_options` has a `key` and no `secret`.")
+        self._keys = {"access_key_id": str(key), "secret_access_key": str(secret), "token": token}
 
     def __call__(self) -> dict[str, Any]:
         return self._keys | {"expires_at": None}

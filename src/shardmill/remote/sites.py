@@ -1,18 +1,22 @@
 """Links to web servers and to the Hugging Face Hub."""
 
+import json
 import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
+from html.parser import HTMLParser
 from typing import Any
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote, unquote, urljoin, urlsplit
 
 import httpx
 
 from shardmill.remote import web
 from shardmill.remote.faults import Failure
-from shardmill.remote.links import IGNORES_RANGES, Objects, Stored, version
+from shardmill.remote.links import IGNORES_RANGES, UNKNOWN, Objects, Stored, version
+
+_MOST_DEPTH = 64
 
 
 class Site:
@@ -45,19 +49,48 @@ class Site:
         body, response = _get(self._client, self._url(key), self._headers, start, stop)
         return body, version(response.headers.get("ETag"))
 
-    def head(self, key: str, retry: int) -> Stored:
-        if not retry:
-            return self._fast.head(key, retry)
+    def head(self, key: str) -> Stored:
         with web.request(self._client, "HEAD", self._url(key), self._headers) as response:
             if (size := web.whole_number(response, "Content-Length")) is None:
                 raise Failure("the server does not give the file's size.")
-            return Stored(key, size, version(response.headers.get("ETag")))
+            marks = web.validator(response) or ""
+            return Stored(key, size, marks and (version(response.headers.get("ETag")) or marks))
 
     def page(self, folder: str, cursor: str) -> tuple[list[Stored], str]:
-        raise Failure("a web server gives no list of its files.")
+        """The links of an index page. The cursor holds the folders that are still to be read."""
+        here, *waiting = json.loads(cursor) if cursor else [f"{folder}/".lstrip("/")]
+        if here.count("/") > _MOST_DEPTH:
+            raise Failure(f"its folders are nested over {_MOST_DEPTH} deep.")
+        with web.request(self._client, "GET", self._url(here), self._headers) as response:
+            response.read()
+        files = []
+        for url in sorted({urljoin(self._url(here), link) for link in _Links(response.text).found}):
+            parts = urlsplit(url)
+            key = unquote(parts.path)[1:]
+            name = key.removeprefix(here).removesuffix("/")
+            within = parts.netloc == self._root.netloc and key.startswith(here)
+            if within and name not in ("", ".", "..") and "/" not in name:
+                if key.endswith("/"):
+                    waiting.append(key)
+                else:
+                    files.append(Stored(key, UNKNOWN, ""))
+        return files, json.dumps(waiting) if waiting else ""
 
     def _url(self, key: str) -> str:
         return self._root._replace(path=f"/{quote(key)}").geturl()
+
+
+class _Links(HTMLParser):
+    """Where a page's links lead, without their queries."""
+
+    def __init__(self, page: str) -> None:
+        super().__init__()
+        self.found: list[str] = []
+        self.feed(page)
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        if tag == "a" and (link := re.split("[?#]", dict(attrs).get("href") or "")[0]):
+            self.found.append(link)
 
 
 class Hub:
@@ -102,9 +135,11 @@ class Hub:
             self._places[key] = str(response.url)
         return body, ""
 
-    def head(self, key: str, retry: int) -> Stored:
+    def head(self, key: str) -> Stored:
         with web.request(self._client, "HEAD", self._url(key), self._headers) as response:
-            return Stored(key, web.whole_number(response, "Content-Length") or 0, "")
+            tag = [*response.history, response][0].headers.get("X-Linked-ETag")
+            size = web.whole_number(response, "Content-Length") or 0
+            return Stored(key, size, version(tag) or self.commit)
 
     def page(self, folder: str, cursor: str) -> tuple[list[Stored], str]:
         url = f"{self._api}/tree/{self.commit}/{quote(folder, safe='')}".rstrip("/")

@@ -4,6 +4,7 @@ import netrc
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from email.utils import parsedate_to_datetime
 from pathlib import Path
 
 import httpx
@@ -51,6 +52,21 @@ def request(
 def whole_number(response: httpx.Response, header: str) -> int | None:
     value = response.headers.get(header, "")
     return int(value) if value.isdecimal() and len(value) < 20 else None
+
+
+def validator(response: httpx.Response) -> str | None:
+    """What the headers say of a file's version, if they can tell versions apart."""
+    headers = response.headers
+    marks = [headers.get(name, "") for name in ("ETag", "Last-Modified", "Content-Length")]
+    # Dates count whole seconds, and many servers make their ETag from one. So neither would show
+    # a second change within the second of this response.
+    recent = None
+    with suppress(KeyError, OverflowError, TypeError, ValueError):
+        modified, now = (parsedate_to_datetime(headers[name]) for name in ("Last-Modified", "Date"))
+        recent = modified == now
+    if recent or (recent is None and not marks[0]):
+        return None
+    return " ".join(marks)
 
 
 def sign_in(request: httpx.Request) -> None:

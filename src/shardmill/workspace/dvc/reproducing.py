@@ -51,6 +51,9 @@ def reproduce(
         stage = repo.stage.get_target(address)
         if section:
             pin_inputs(stage)
+        if section == "download":
+            # DVC would copy each file, in case the stage wrote to it. The stage only links them.
+            stage.outs[0].unprotect = lambda: None
         if not stage.reproduce(force=force):
             return Result.SKIPPED
         if check:
