@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from copy import copy
 from dataclasses import dataclass
 from functools import partial
+from types import SimpleNamespace
 from typing import Any, TypeVar
 from urllib.parse import unquote, urlsplit
 
@@ -55,6 +56,7 @@ class Bucket:
         # A silent server would otherwise take this for each of the tries.
         self._patience = max(120, 4 * timeout)
         self._session = PerProcess(partial(_Session, root, timeout, options))
+        self._history = SimpleNamespace(answered=False)  # Copies share it, and workers inherit it.
 
     @property
     def address(self) -> str:
@@ -126,15 +128,16 @@ class Bucket:
         deadline = time.monotonic() + self._patience
 
         def attempt(retry: int) -> Result:
-            session = self._session.get()
             try:
-                return session.ask(request, retry)
+                result = self._session.get().ask(request, retry)
             except Failure as failure:
                 # A server that has never answered is more likely misspelt than restarting.
-                unknown = retry >= 4 and not (session.answered or failure.status)
+                unknown = retry >= 4 and not (self._history.answered or failure.status)
                 if unknown or (time.monotonic() > deadline and not failure.wait):
                     failure.passing = False
                 raise
+            self._history.answered = True
+            return result
 
         try:
             # Readers that failed together do not come back together.
@@ -180,7 +183,6 @@ class _Session:
     def __init__(self, root: str, timeout: float, options: dict[str, Any]) -> None:
         self._root, self._timeout, self._options = root, timeout, dict(options)
         self._current = PerProcess(lambda: _Current(connect(root, timeout, self._options)))
-        self.answered = False
 
     def ask(self, request: Callable[[Link, int], Result], retry: int) -> Result:
         current = self._current.get()
@@ -196,7 +198,7 @@ class _Session:
                 failure.passing = True
                 self._current.discard(current)
             raise
-        current.worked = self.answered = True
+        current.worked = True
         return result
 
     def _region(self) -> str:

@@ -109,7 +109,7 @@ class Hub:
         token = get_token() if token in (None, True) else token
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
         self._client = web.client(timeout, options.get("verify", True))
-        self._places: dict[str, str] = {}
+        self._places: dict[str, tuple[str, dict[str, str]]] = {}
 
     @cached_property
     def commit(self) -> str:
@@ -126,13 +126,14 @@ class Hub:
         # The Hub limits its redirects, and the signed addresses that they give last a while.
         if not retry and (place := self._places.get(key)):
             try:
-                return _get(self._client, place, {}, start, stop)[0], ""
+                return _get(self._client, *place, start, stop)[0], ""
             except Failure as failure:
                 failure.passing, failure.status = True, 0
                 raise
         body, response = _get(self._client, self._url(key), self._headers, start, stop)
         if response.history and response.url.query:
-            self._places[key] = str(response.url)
+            same_host = "Authorization" in response.request.headers
+            self._places[key] = str(response.url), self._headers if same_host else {}
         return body, ""
 
     def head(self, key: str) -> Stored:
