@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Mapping
 from copy import copy
 from dataclasses import dataclass
 from functools import partial
-from types import SimpleNamespace
 from typing import Any, TypeVar
 from urllib.parse import unquote, urlsplit
 
@@ -15,7 +14,7 @@ from shardmill.base.credentials import public
 from shardmill.base.errors import ShardmillError
 from shardmill.remote.faults import Changed, Failure, Missing, retried
 from shardmill.remote.forks import PerProcess
-from shardmill.remote.links import UNKNOWN, Link, Stored
+from shardmill.remote.links import UNKNOWN, Learnt, Link, Stored
 from shardmill.remote.options import connect, normalized
 from shardmill.remote.pool import interruptible, submit
 
@@ -55,8 +54,7 @@ class Bucket:
         self._shown = root if root.startswith("hf:") else public(root).rstrip("/")
         # A silent server would otherwise take this for each of the tries.
         self._patience = max(120, 4 * timeout)
-        self._session = PerProcess(partial(_Session, root, timeout, options))
-        self._history = SimpleNamespace(answered=False)  # Copies share it, and workers inherit it.
+        self._session = _Session(root, timeout, options)
 
     @property
     def address(self) -> str:
@@ -129,15 +127,13 @@ class Bucket:
 
         def attempt(retry: int) -> Result:
             try:
-                result = self._session.get().ask(request, retry)
+                return self._session.ask(request, retry)
             except Failure as failure:
                 # A server that has never answered is more likely misspelt than restarting.
-                unknown = retry >= 4 and not (self._history.answered or failure.status)
+                unknown = retry >= 4 and not (self._session.learnt.answered or failure.status)
                 if unknown or (time.monotonic() > deadline and not failure.wait):
                     failure.passing = False
                 raise
-            self._history.answered = True
-            return result
 
         try:
             # Readers that failed together do not come back together.
@@ -177,12 +173,17 @@ class _Current:
     worked: bool = False
 
 
+def _connected(root: str, timeout: float, options: dict[str, Any], learnt: Learnt) -> _Current:
+    return _Current(connect(root, timeout, options, learnt))
+
+
 class _Session:
-    """One process's link to a store, which is made anew when its credentials expire."""
+    """Each process's link to a store, which is made anew when its credentials expire."""
 
     def __init__(self, root: str, timeout: float, options: dict[str, Any]) -> None:
-        self._root, self._timeout, self._options = root, timeout, dict(options)
-        self._current = PerProcess(lambda: _Current(connect(root, timeout, self._options)))
+        self._root, self._timeout, self._options = root, timeout, options
+        self.learnt = Learnt()
+        self._current = PerProcess(partial(_connected, root, timeout, options, self.learnt))
 
     def ask(self, request: Callable[[Link, int], Result], retry: int) -> Result:
         current = self._current.get()
@@ -193,12 +194,12 @@ class _Session:
                 # Stores have many words for expiry. What worked before deserves new credentials.
                 failure.passing |= current.worked
                 self._current.discard(current)
-            elif failure.status == 301 and self._root.startswith("s3:") and not retry:
-                self._options["region"] = self._region()
+            elif failure.status == 301 and self._root.startswith("s3:") and not current.worked:
+                self.learnt.region = self._region()
                 failure.passing = True
                 self._current.discard(current)
             raise
-        current.worked = True
+        current.worked = self.learnt.answered = True
         return result
 
     def _region(self) -> str:

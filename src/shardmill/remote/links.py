@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from shardmill.remote import forks
@@ -23,6 +24,15 @@ class Stored(NamedTuple):
     name: str
     size: int
     version: str
+
+
+@dataclass
+class Learnt:
+    """What is known of a store so far. It outlasts a link, and worker processes inherit it."""
+
+    answered: bool = False
+    region: str = ""
+    commit: str = ""
 
 
 class Link(Protocol):

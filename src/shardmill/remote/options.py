@@ -8,7 +8,7 @@ from typing import Any
 
 from shardmill.base.errors import suggest
 from shardmill.remote.faults import Failure
-from shardmill.remote.links import Link, Objects
+from shardmill.remote.links import Learnt, Link, Objects
 
 _NESTED = ("client_kwargs", "config_kwargs", "config")
 _NAMES = {
@@ -32,7 +32,7 @@ _IGNORED = {"use_ssl", "project", "projectname", "signature_version", "max_pool_
 
 def normalized(options: Mapping[str, Any]) -> dict[str, Any]:
     """The options in one flat mapping, by one name each."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in options.items():
         name = str(name).lower().removeprefix("aws_")
         if name in _NESTED:
@@ -44,10 +44,10 @@ def normalized(options: Mapping[str, Any]) -> dict[str, Any]:
     return flat
 
 
-def connect(root: str, timeout: float, options: Mapping[str, Any]) -> Link:
+def connect(root: str, timeout: float, options: Mapping[str, Any], learnt: Learnt) -> Link:
     """A link to a bucket, a host or a repository, with the credentials that are current now."""
     scheme, _, bucket = root.partition("://")
-    options = dict(options)
+    options = dict(options) | _present({"region": learnt.region})
     client = dict(options.pop("client_options", {}))
     options.pop("allow_http", None)
     try:
@@ -63,7 +63,7 @@ def connect(root: str, timeout: float, options: Mapping[str, Any]) -> Link:
 
         if scheme == "hf":
             _only(options, "token", "endpoint", "revision", "skip_signature", "verify")
-            return Hub(root, timeout, options)
+            return Hub(root, timeout, options, learnt)
         _only(options, "headers", "skip_signature", "verify")
         return Site(root, timeout, client, options)
     except OSError:

@@ -3,9 +3,10 @@
 import json
 import os
 import re
+import threading
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cached_property
+from functools import partial
 from html.parser import HTMLParser
 from typing import Any
 from urllib.parse import quote, unquote, urljoin, urlsplit
@@ -14,7 +15,8 @@ import httpx
 
 from shardmill.remote import web
 from shardmill.remote.faults import Failure
-from shardmill.remote.links import IGNORES_RANGES, UNKNOWN, Objects, Stored, version
+from shardmill.remote.forks import PerProcess
+from shardmill.remote.links import IGNORES_RANGES, UNKNOWN, Learnt, Objects, Stored, version
 
 _MOST_DEPTH = 64
 
@@ -29,8 +31,8 @@ class Site:
     def __init__(
         self, root: str, timeout: float, client: Mapping[str, Any], options: Mapping[str, Any]
     ) -> None:
-        self._root, self._timeout = urlsplit(root), timeout
-        self._headers, self._verify = dict(options.get("headers", {})), options.get("verify", True)
+        self._root, self._headers = urlsplit(root), dict(options.get("headers", {}))
+        self._slow = PerProcess(partial(web.client, timeout, options.get("verify", True)))
         signed = httpx.Request("GET", root, headers=self._headers)
         if url := signed.url if signed.url.userinfo else None:
             next(httpx.BasicAuth(url.username, url.password).auth_flow(signed))
@@ -39,18 +41,14 @@ class Site:
         bare = str(signed.url.copy_with(userinfo=b""))
         self._fast = Objects("HTTPStore", bare, timeout, {"default_headers": headers, **client})
 
-    @cached_property
-    def _client(self) -> httpx.Client:
-        return web.client(self._timeout, self._verify)
-
     def get(self, key: str, start: int, stop: int | None, retry: int) -> tuple[memoryview, str]:
         if not retry:
             return self._fast.get(key, start, stop, retry)
-        body, response = _get(self._client, self._url(key), self._headers, start, stop)
+        body, response = _get(self._slow.get(), self._url(key), self._headers, start, stop)
         return body, version(response.headers.get("ETag"))
 
     def head(self, key: str) -> Stored:
-        with web.request(self._client, "HEAD", self._url(key), self._headers) as response:
+        with web.request(self._slow.get(), "HEAD", self._url(key), self._headers) as response:
             if (size := web.whole_number(response, "Content-Length")) is None:
                 raise Failure("the server does not give the file's size.")
             marks = web.validator(response) or ""
@@ -61,7 +59,7 @@ class Site:
         here, *waiting = json.loads(cursor) if cursor else [f"{folder}/".lstrip("/")]
         if here.count("/") > _MOST_DEPTH:
             raise Failure(f"its folders are nested over {_MOST_DEPTH} deep.")
-        with web.request(self._client, "GET", self._url(here), self._headers) as response:
+        with web.request(self._slow.get(), "GET", self._url(here), self._headers) as response:
             response.read()
         files = []
         for url in sorted({urljoin(self._url(here), link) for link in _Links(response.text).found}):
@@ -96,7 +94,9 @@ class _Links(HTMLParser):
 class Hub:
     """A repository of the Hub. A branch is read at the commit that it had at the first request."""
 
-    def __init__(self, root: str, timeout: float, options: Mapping[str, Any]) -> None:
+    def __init__(
+        self, root: str, timeout: float, options: Mapping[str, Any], learnt: Learnt
+    ) -> None:
         from huggingface_hub import get_token
 
         endpoint = options.get("endpoint") or os.environ.get("HF_ENDPOINT")
@@ -110,9 +110,14 @@ class Hub:
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
         self._client = web.client(timeout, options.get("verify", True))
         self._places: dict[str, tuple[str, dict[str, str]]] = {}
+        self._learnt, self._lock = learnt, threading.Lock()
 
-    @cached_property
-    def commit(self) -> str:
+    def _commit(self) -> str:
+        with self._lock:
+            self._learnt.commit = self._learnt.commit or self._resolve()
+        return self._learnt.commit
+
+    def _resolve(self) -> str:
         if re.fullmatch("[0-9a-f]{40}", self._revision):
             return self._revision
         url = f"{self._api}/revision/{quote(self._revision, safe='%')}?expand=sha"
@@ -140,10 +145,10 @@ class Hub:
         with web.request(self._client, "HEAD", self._url(key), self._headers) as response:
             tag = [*response.history, response][0].headers.get("X-Linked-ETag")
             size = web.whole_number(response, "Content-Length") or 0
-            return Stored(key, size, version(tag) or self.commit)
+            return Stored(key, size, version(tag) or self._commit())
 
     def page(self, folder: str, cursor: str) -> tuple[list[Stored], str]:
-        url = f"{self._api}/tree/{self.commit}/{quote(folder, safe='')}".rstrip("/")
+        url = f"{self._api}/tree/{self._commit()}/{quote(folder, safe='')}".rstrip("/")
         # Only the query of the next page's address is taken, so the token goes to no other host.
         url += f"?{cursor or 'recursive=true'}"
         with web.request(self._client, "GET", url, self._headers) as response:
@@ -155,7 +160,7 @@ class Hub:
         raise Failure("the server does not answer as the Hub does.")
 
     def _url(self, key: str) -> str:
-        return f"{self._files}/{self.commit}/{quote(key)}"
+        return f"{self._files}/{self._commit()}/{quote(key)}"
 
 
 def _get(
