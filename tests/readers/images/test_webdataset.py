@@ -63,3 +63,10 @@ WHOLE = tar(members(0, 1))
 def test_faults_are_placed(tmp_path, data, message):
     with pytest.raises(ShardmillError, match=message):
         build(put(tmp_path / "a.tar", data), "webdataset")
+
+
+def test_names_that_are_not_utf_8_are_stored_with_escapes(tmp_path):
+    files = {"caf\udce9.png": encoded(PIXELS[0]), "caf\udce9.\udcff": b"?"}
+    data = build(put(tmp_path / "a.tar", tar(files)), "webdataset")
+    assert data("source_file")[0] == r"a.tar/caf\xe9"
+    assert data.manifest.counts == {r"members left out: \xff": 1}

@@ -209,7 +209,9 @@ def _files(tar: Path, counts: Counter[str]) -> Iterator[tuple[str, str, bytes]]:
     with (
         reading(tar, tarfile.TarError),
         open_bytes(tar) as stream,
-        tarfile.open(fileobj=stream, mode="r|", bufsize=1 << 16, tarinfo=_Header) as archive,
+        tarfile.open(
+            fileobj=stream, mode="r|", bufsize=1 << 16, tarinfo=_Header, errors="backslashreplace"
+        ) as archive,
     ):
         for entry in archive:
             folder, slash, name = entry.name.removeprefix("./").rpartition("/")
