@@ -35,6 +35,8 @@ stages:
         - shardmill.yaml: [materialize]
       outs:
         - data/shards/${key}
+      metrics:
+        - reports/datasets/${key}.json
   partition:
     foreach: ${partition}
     do:

@@ -21,8 +21,10 @@ SUITES = {
     "packing": "Packed tokens",
     "own_data": "Own data and steps",
     "sequences": "Sequences and tables",
+    "tables": "Categories and forecasts",
     "pipeline": "Stages, Prefect and DVC",
     "growth": "Growing data and more workers",
+    "looking": "Inspecting and comparing",
     "corners": "Corners of the loader",
 }
 

@@ -9,6 +9,8 @@ FOLDERS = {
     "partition": "data/partitions",
 }
 REPORTS = "reports"
+HASHES = "hashes"
+"""Beside the sections' unit caches, that for the hashes of each dataset's rows."""
 PARAMS = "params.yaml"
 STATE = ".dvc/tmp/shardmill"
 """What builds keep for each other. Git ignores it."""
@@ -26,5 +28,5 @@ def unit_cache(root: Path, section: str, name: str) -> Path:
 
 def reports(root: Path, section: str, name: str) -> list[Path]:
     """The files that an entry writes beside its folder."""
-    kinds = ("json", "png") if section == "partition" else ()
-    return [root / REPORTS / f"{name}.{kind}" for kind in kinds]
+    files = {"materialize": [f"datasets/{name}.json"], "partition": [f"{name}.json", f"{name}.png"]}
+    return [root / REPORTS / file for file in files.get(section, ())]

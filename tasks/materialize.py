@@ -15,6 +15,7 @@ from shardmill.store.manifest import Manifest
 from shardmill.tabular.by_time import hold_out_latest
 from shardmill.tabular.categories import number_categories
 from shardmill.tabular.time_gaps import note_gaps
+from shardmill.tasks.figures import write_figures
 from shardmill.tasks.layout import unit_cache
 from shardmill.tasks.reading import drop_repeats, opened, require_train
 
@@ -25,8 +26,11 @@ def run(entry: Entry, root: Path, out: Path) -> str:
         if entry.reading.reader == "tokens":
             from shardmill.tasks.tokenize import store_tokens
 
-            return summary(store_tokens(entry, root, site))
-        return summary(store(entry, root, site))
+            manifest = store_tokens(entry, root, site)
+        else:
+            manifest = store(entry, root, site)
+        warning = write_figures(site.folder, root, out.name)
+    return f"{summary(manifest)}\n{warning}".rstrip()
 
 
 def store(entry: Entry, root: Path, site: Site) -> Manifest:

@@ -33,6 +33,7 @@ from shardmill.params import parse_entry
 from shardmill.params.download import FromCatalog, Limits
 from shardmill.params.parsing import Place, parse
 from shardmill.store.checksums import describe_file
+from shardmill.tasks.figures import warn_of_leaks
 
 if TYPE_CHECKING:
     from shardmill.api.dataset import Dataset
@@ -109,6 +110,7 @@ def build(input: str | os.PathLike[str], options: dict[str, Any], limit: int | N
             import_module(f"shardmill.tasks.{section}").store(entry, *stored, Path.cwd(), site)
             if unchanged and not unchanged():
                 raise ShardmillError(f"{path} changed while it was being read. Call this again.")
+        warn_of_leaks(out, input)
 
     options.pop("input", None)
     return _made("materialize", f"{name}-{_key(key, options, storage, *code)}", make, limit)

@@ -22,6 +22,7 @@ from shardmill.params.parsing import Place, parse
 from shardmill.readers import memory
 from shardmill.readers.containers import container
 from shardmill.store.manifest import MANIFEST, read_manifest
+from shardmill.tasks.figures import warn_of_leaks
 from shardmill.tasks.materialize import store_rows
 from shardmill.tasks.reading import passes_over
 
@@ -43,7 +44,8 @@ def write_dataset(
     `materialize` entry with an own reader, such as `format`, `split`, `dedupe` and `roles`.
 
     An earlier dataset at `path` is replaced once the new one is whole; any other folder is refused.
-    If anything was dropped, cut or filled, the summary is printed to standard error.
+    If anything was dropped, cut or filled, the summary is printed to standard error, and so
+    is a warning if train has the inputs of held-out rows.
     """
     out = Path(path).expanduser().resolve()
     _require_replaceable(out)
@@ -81,6 +83,7 @@ def write_dataset(
         _require_replaceable(out)
     if manifest.counts:
         print(printable(f"shardmill: {path}: {summary(manifest)}"), file=sys.stderr)
+    warn_of_leaks(out, path)
     return open_dataset(out)
 
 

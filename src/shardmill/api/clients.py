@@ -114,6 +114,11 @@ class Partition(Sequence[Client[Rows]]):
     def __repr__(self) -> str:
         return f"<Partition, {self.plan.scheme}: {self.plan.summary()}>"
 
+    def _repr_html_(self) -> str:
+        from shardmill.looking.page import short_partition
+
+        return short_partition(report.measure(self._data, self.plan))
+
     @property
     def names(self) -> list[Any]:
         """Each client's `name`."""

@@ -52,6 +52,11 @@ class Dataset(Mapping[str, Split]):
         sizes = ", ".join(f"{name}: {len(split):,} rows" for name, split in self.items())
         return f"Dataset({str(self.path)!r}, {sizes})"
 
+    def _repr_html_(self) -> str:
+        from shardmill.looking.page import short_dataset
+
+        return short_dataset(self.files)
+
     @property
     def num_classes(self) -> int:
         return len(self.classes or ())

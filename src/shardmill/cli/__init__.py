@@ -12,6 +12,7 @@ from shardmill.cli.add import add
 from shardmill.cli.cache import cache
 from shardmill.cli.compare import compare
 from shardmill.cli.export import export
+from shardmill.cli.look import diff, inspect
 from shardmill.cli.pipeline import build, init, serve, stage
 from shardmill.cli.show import show, verify
 
@@ -22,7 +23,20 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (init, add, build, serve, stage, show, verify, export, compare, cache):
+for command in (
+    init,
+    add,
+    build,
+    serve,
+    stage,
+    show,
+    inspect,
+    diff,
+    verify,
+    export,
+    compare,
+    cache,
+):
     app.command()(command)
 
 

@@ -1,18 +1,19 @@
 """`shardmill show` and `shardmill verify`, for a dataset or a partition."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from shardmill.base.credentials import public
 from shardmill.base.errors import ShardmillError
 from shardmill.base.terminal import printable, table
 
 if TYPE_CHECKING:
-    from shardmill.store.columns import Column
+    from shardmill.store.files import Files
 
 Paths = Annotated[
-    list[Path], typer.Argument(metavar="PATH...", help="Folders of datasets or partitions.")
+    list[str],
+    typer.Argument(metavar="PATH...", help="Datasets or partitions: folders or addresses."),
 ]
 
 _MOST_LISTED = 20
@@ -20,26 +21,30 @@ _MOST_LISTED = 20
 
 def show(paths: Paths) -> None:
     """Describe a dataset or a partition."""
-    from shardmill.partitioning.stored import describe, is_partition
+    from shardmill.partitioning.stored import describe
+    from shardmill.store.opening import open_files
 
-    told = [describe(path) if is_partition(path) else _describe_dataset(path) for path in paths]
+    told = []
+    for path in paths:
+        files = open_files(path)
+        partition = "partition" in files.manifest.attributes
+        told.append(describe(path) if partition else _describe_dataset(files, public(path)))
     typer.echo("\n\n".join(told))
 
 
 def verify(paths: Paths) -> None:
     """Check every byte of a dataset or a partition."""
     from shardmill.partitioning import stored
+    from shardmill.store.opening import open_files
 
     for path in paths:
-        (stored.verify if stored.is_partition(path) else _verify_dataset)(path)
-        typer.echo(f"{path} is intact.")
+        files = open_files(path)
+        (stored.verify if "partition" in files.manifest.attributes else _verify_dataset)(files)
+        typer.echo(f"{public(path)} is intact.")
 
 
-def _verify_dataset(path: Path) -> None:
+def _verify_dataset(files: "Files") -> None:
     from shardmill.base.threads import cores, pool
-    from shardmill.store.files import Files
-
-    files = Files(path)
 
     def fault(name: str) -> str | None:
         try:
@@ -54,12 +59,12 @@ def _verify_dataset(path: Path) -> None:
         raise ShardmillError("\n".join(faults[:5] + more))
 
 
-def _describe_dataset(path: Path) -> str:
+def _describe_dataset(files: "Files", path: str) -> str:
     from rich.filesize import decimal
 
-    from shardmill.store.manifest import read_manifest
+    from shardmill.looking.schema import type_of
 
-    manifest = read_manifest(path)
+    manifest = files.manifest
     size = decimal(sum(file.size for file in manifest.files.values()))
     packing = "uncompressed" if manifest.compression == "none" else manifest.compression
     splits = [
@@ -67,12 +72,13 @@ def _describe_dataset(path: Path) -> str:
         for split, shards in manifest.splits.items()
     ]
     columns = [
-        (name, _type(column), column.role, "yes" if column.served else "if asked")
+        (name, type_of(column), column.role, "yes" if column.served else "if asked")
         for name, column in manifest.columns.items()
     ]
     lines = [
         f"{path}: {manifest.format}, {packing}, {size}, checksum {manifest.checksum}",
         *table(("split", "rows", "shards"), splits),
+        *_class_table(files),
         *table(("column", "type", "role", "in batches"), columns),
         "",
     ]
@@ -94,11 +100,17 @@ def _describe_dataset(path: Path) -> str:
     return "\n".join(map(printable, lines)).rstrip()
 
 
-def _type(column: "Column") -> str:
-    if column.kind == "string":
-        return "string"
-    shape = (["length"] if column.kind == "ragged" else []) + list(map(str, column.shape))
-    return f"{column.dtype} [{', '.join(shape)}]" if shape else column.dtype
+def _class_table(files: "Files") -> list[str]:
+    from shardmill.looking.tallies import class_counts
+
+    try:
+        counts = class_counts(files)
+    except ShardmillError as error:  # The rest needs only the manifest.
+        return ["", f"The classes were not counted. {error}"]
+    names = list(next(iter(counts.values()), ()))
+    rows = [(name, *(f"{own[name]:,}" for own in counts.values())) for name in names[:_MOST_LISTED]]
+    more = [f"and {len(names) - len(rows):,} more"] * (len(names) > len(rows))
+    return table(("class", *counts), rows) + more if rows else []
 
 
 def _listed(values: list[object] | list[str]) -> str:

@@ -15,9 +15,17 @@ from pydantic import Field, StrictFloat, StrictInt
 
 from shardmill.base.errors import ShardmillError, unknown
 from shardmill.ingest.arrow import from_arrow, is_ragged, is_text, to_arrow
-from shardmill.ingest.source import INPUT_KEY, LABEL, TraitsOf
+from shardmill.ingest.source import INPUT_KEY, TraitsOf
 from shardmill.ingest.units import Batches, Facts
-from shardmill.store.columns import LABEL_FILE, SOURCE_FILE, SOURCE_LINE, TEXT_KEY, Ragged, Traits
+from shardmill.store.columns import (
+    LABEL_FILE,
+    SOURCE_FILE,
+    SOURCE_LINE,
+    TEXT_KEY,
+    Ragged,
+    Traits,
+    is_answer,
+)
 
 WHOLE_ROW = "*"
 SPLITS = "test", "validation", "train"
@@ -138,13 +146,8 @@ def model_inputs(schema: pa.Schema, traits: Mapping[str, Traits]) -> list[str]:
     numbers. Failing those, untokenized text."""
     known = [name for name in schema.names if name in traits]
     served = [name for name in known if traits[name].served or traits[name].role == "category"]
-    inputs = [name for name in served if not _is_answer(name, traits[name])]
+    inputs = [name for name in served if not is_answer(name, traits[name])]
     return inputs or [name for name in schema.names if name == "text"]
-
-
-def _is_answer(name: str, traits: Traits) -> bool:
-    by_role = traits.role in ("class", "target", "mask") or traits.group == "boxes"
-    return by_role or name == LABEL or (name, traits.role) == ("labels", "ids")
 
 
 def key_by_model_inputs(traits_of: TraitsOf, batches: Batches, facts: Facts) -> Batches:

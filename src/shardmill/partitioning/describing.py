@@ -3,7 +3,6 @@
 import posixpath
 from collections.abc import Sequence
 from dataclasses import asdict, fields
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from shardmill.base.terminal import printable, table
@@ -34,7 +33,7 @@ def shortened(value: object, most: int) -> str:
     return text if len(text) <= most else text[: most - 1] + "…"
 
 
-def one(path: Path, dataset: str, plan: PartitionPlan, metrics: dict[str, Any]) -> str:
+def one(path: str, dataset: str, plan: PartitionPlan, metrics: dict[str, Any]) -> str:
     """A partition's settings, its first clients and its metrics."""
     shown = range(min(plan.clients, _MOST_CLIENTS_SHOWN))
     columns = {"client": list(map(str, shown))}
@@ -44,7 +43,8 @@ def one(path: Path, dataset: str, plan: PartitionPlan, metrics: dict[str, Any]) 
         columns[f"{split} rows"] = [f"{held.sizes[client]:,}" for client in shown]
     if plan.features:
         columns["features"] = [shortened(plan.features[1][client], 40) for client in shown]
-    source = posixpath.normpath(path / dataset)
+    scheme, mark, inside = path.rpartition("://")
+    source = scheme + mark + posixpath.normpath(f"{inside}/{dataset}")
     lines = [
         f"{path}: {plan.clients:,} clients of {source}; {settings(plan)}",
         *table(tuple(columns), list(zip(*columns.values(), strict=True))),

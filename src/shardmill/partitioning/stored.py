@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from shardmill.base.cache.space import Limit
+from shardmill.base.credentials import public
 from shardmill.base.errors import ShardmillError
 from shardmill.partitioning import describing
 from shardmill.partitioning.data import TRAIN, Data
@@ -176,13 +177,13 @@ def read(place: Place, cache_limit: Limit = None, storage_options: Options = Non
         raise ShardmillError(f"{path}/{MANIFEST} is damaged: {error}. {REMEDY}") from error
 
 
-def describe(path: Path) -> str:
+def describe(path: str | Path) -> str:
     """What `shardmill show` prints."""
     found = read(path)
-    return describing.one(path, found.dataset_path, found.plan, found.metrics)
+    return describing.one(public(str(path)), found.dataset_path, found.plan, found.metrics)
 
 
-def verify(path: Path) -> None:
+def verify(path: Place) -> None:
     """Raise unless every byte is as written, and the dataset is the one it was made from."""
     found = read(path)
     for name in found.files.manifest.files:

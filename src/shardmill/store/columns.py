@@ -32,7 +32,7 @@ SOURCE_FILE, SOURCE_LINE = "source_file", "source_line"
 LABEL_FILE = "label_file"
 """The column that names a row's second file, where its labels have their own."""
 
-CATEGORICAL, CATEGORIES = "categorical", "categories"
+CATEGORICAL, CATEGORIES = "categorical", "category_values"
 """The column with an id for each categorical feature, and the attribute with their values by id."""
 
 TEXT_KEY = "text_key"
@@ -69,6 +69,12 @@ class Traits:
     def channels(self) -> int:
         """Those of an encoded column's pictures."""
         return 3 if self.encoded == "rgb" else 1
+
+
+def is_answer(name: str, traits: Traits) -> bool:
+    """Whether a column holds what a model is to learn, and not what it is given."""
+    by_role = traits.role in (*LABEL_ROLES, "mask") or traits.group == "boxes"
+    return by_role or name == "label" or (name, traits.role) == ("labels", "ids")
 
 
 def size_column(name: str) -> str:

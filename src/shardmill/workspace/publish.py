@@ -17,6 +17,9 @@ from shardmill.workspace.tracking import is_code, steps_to_commit, track_inputs
 
 TAG_PREFIX = "data-v"
 
+_MOST_TOLD = 30_000
+"""The characters of a tag's message, which has to fit in one argument of a command."""
+
 
 def check_publishable(root: Path, tag: str | None = None) -> None:
     """Raise now what would otherwise end a long build."""
@@ -51,7 +54,7 @@ def publish(root: Path, tag: str | None, with_inputs: bool) -> str:
     refuse_secrets(root, own + [file for file in in_git + steps if is_code(root / file)])
     files = [file for file in own + in_git if (root / file).exists() and not ignores(root, file)]
     # Outside DVC's lock, which the git hooks of `dvc install` take.
-    return " ".join([*notes, _record(root, files + steps, tag)])
+    return " ".join([*notes, _record(root, files + steps, tag, last)])
 
 
 def _last_version(root: Path) -> str | None:
@@ -77,7 +80,7 @@ def _require_current(root: Path) -> None:
         )
 
 
-def _record(root: Path, files: list[str], tag: str | None) -> str:
+def _record(root: Path, files: list[str], tag: str | None, since: str | None) -> str:
     existing = git(root, "tag", "--list").split()
     numbered = [re.fullmatch(rf"{TAG_PREFIX}([0-9]+)", name) for name in existing]
     last = max((int(match[1]) for match in numbered if match), default=0)
@@ -94,9 +97,12 @@ def _record(root: Path, files: list[str], tag: str | None) -> str:
     known = holds(root, "var", "GIT_COMMITTER_IDENT") and holds(root, "var", "GIT_AUTHOR_IDENT")
     author = [] if known else ["-c", "user.name=shardmill", "-c", "user.email=shardmill@localhost"]
     message = f"--message=Publish {tag}"
+    from shardmill.workspace.history import changes_since  # numba is slow to import.
+
+    changes_told = f"--message={changes_since(root, since)[:_MOST_TOLD]}"
     with committing(root):
         if changed:
             git(root, "add", *paths(files))
             git(root, *author, "commit", "--quiet", "--only", message, *paths(files))
-        git(root, *author, "tag", "--annotate", message, tag)
+        git(root, *author, "tag", "--annotate", message, changes_told, tag)
     return f"Published {tag}."

@@ -11,7 +11,7 @@ from shardmill import params
 from shardmill.base import scans
 from shardmill.base.errors import ShardmillError
 from shardmill.store.staging import before_replacing
-from shardmill.tasks.layout import output, reports, unit_cache
+from shardmill.tasks.layout import HASHES, output, reports, unit_cache
 from shardmill.workspace import inputs, outputs
 from shardmill.workspace.layout import LOCK, READING, REVISIONS, TEMPLATE
 
@@ -66,8 +66,8 @@ def run_stage(
 def drop_unused_caches(root: Path) -> None:
     """Remove the unit caches of entries that `params.yaml` no longer has."""
     sections = inputs.entries(root)
-    for section in READING:
-        for cache in unit_cache(root, section, "any").parent.glob("*"):
+    for kind, section in [*zip(READING, READING, strict=True), (HASHES, "materialize")]:
+        for cache in unit_cache(root, kind, "any").parent.glob("*"):
             if cache.name not in sections[section]:
                 shutil.rmtree(cache, ignore_errors=True)
 

@@ -10,6 +10,7 @@ from shardmill.base.atomic import replace_file
 from shardmill.workspace.layout import READING, STEPS, TEMPLATE
 
 _DOWNLOAD = "data/raw/${key}"
+_FIGURES = "reports/datasets/${key}.json"
 
 
 def upgrade(root: Path) -> None:
@@ -41,6 +42,11 @@ def _upgrade_stages(path: Path) -> None:
         outs = document["stages"]["download"]["do"]["outs"]
         outs[outs.index(_DOWNLOAD)] = {_DOWNLOAD: {"persist": True}}
         changed = True
+    with suppress(LookupError, TypeError, AttributeError):
+        metrics = document["stages"]["materialize"]["do"].setdefault("metrics", [])
+        if not any(_FIGURES in each for each in metrics):
+            metrics.append(_FIGURES)
+            changed = True
     if changed:
         yaml.dump(document, written := io.BytesIO())
         replace_file(path, written.getvalue())

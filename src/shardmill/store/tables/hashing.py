@@ -1,15 +1,20 @@
 """A hash of each row's values, which stays the same when a dataset is built again with more."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
+from llvmlite import ir
+from numba import types
 
-from shardmill.base.jit import kernel
+from shardmill.base.jit import inline, instruction, lean_kernel, load_word
 from shardmill.base.keys import GAMMA, mix
 from shardmill.store.columns import LABEL_ROLES, TEXT_KEY, Column, Ragged, Values
 from shardmill.store.table import Table
 
 _BYTES_AT_ONCE = 16 << 20
+_ODD = np.uint64(0xD6E8FEB86659FD93)
+_NO_OFFSETS = np.empty(0, np.int64)
 
 
 def input_columns(columns: Mapping[str, Column]) -> list[str]:
@@ -18,6 +23,7 @@ def input_columns(columns: Mapping[str, Column]) -> list[str]:
         return [TEXT_KEY]
     served = [name for name, column in columns.items() if column.served]
     inputs = [name for name in served if columns[name].role in ("image", "features")]
+    inputs += [name for name, c in columns.items() if c.role == "category" and not c.served]
     labels = [name for name in served if columns[name].role in LABEL_ROLES]
     return inputs or [name for name in served if name not in (*labels, "labels")]
 
@@ -30,30 +36,55 @@ def row_hashes(table: Table, names: Sequence[str]) -> np.ndarray:
         rows = np.arange(start, min(start + step, table.rows))
         pages = table.pages(private=True)
         for name in names:
-            data, offsets = _row_bytes(table.gather(name, rows, pages), table.column(name))
-            _absorb(data, offsets, hashes[start : start + step])
+            values = _of_one_type(table.gather(name, rows, pages), table.column(name))
+            absorb(hashes[start : start + step], values)
     return hashes
 
 
-def _row_bytes(values: Values, column: Column) -> tuple[np.ndarray, np.ndarray]:
-    rows = values if isinstance(values, Ragged) else Ragged(values, np.arange(len(values) + 1))
-    items = rows.values
-    if column.role in ("features", "target") or items.dtype.kind == "f":
-        with np.errstate(over="ignore"):
-            items = items.astype(np.float32) + np.float32(0)  # -0 is 0.
-    elif column.kind != "string" and column.role != "image":
-        items = items.astype(np.int64)
+def absorb(hashes: np.ndarray, values: Values) -> None:
+    """Mix each row's bytes into its uint64 hash. Ragged rows hash as equal fixed ones do."""
+    rows = values if isinstance(values, Ragged) else Ragged(values, _NO_OFFSETS)
+    items = rows.values + 0 if rows.values.dtype.kind == "f" else rows.values  # -0 is 0.
     data = np.ascontiguousarray(items).reshape(-1).view(np.uint8)
-    return data, rows.offsets * items[:1].nbytes
+    _absorb(data, items[:1].nbytes, rows.offsets, hashes)
 
 
-@kernel
-def _absorb(data: np.ndarray, offsets: np.ndarray, hashes: np.ndarray) -> None:
+def _of_one_type(values: Values, column: Column) -> Values:
+    if isinstance(values, Ragged):
+        return Ragged(np.asarray(_of_one_type(values.values, column)), values.offsets)
+    if column.role in ("features", "target") or values.dtype.kind == "f":
+        with np.errstate(over="ignore"):
+            return values.astype(np.float32)
+    return values if column.kind == "string" or column.role == "image" else values.astype(np.int64)
+
+
+@instruction(lambda *_: types.uint64(types.uint64, types.uint64))
+def _fold(builder: Any, left: Any, right: Any) -> Any:
+    """The two halves of the 128-bit product, in one."""
+    wide, word = ir.IntType(128), ir.IntType(64)
+    product = builder.mul(builder.zext(left, wide), builder.zext(right, wide))
+    return builder.trunc(builder.xor(product, builder.lshr(product, wide(64))), word)
+
+
+@inline
+def _pair(state: np.uint64, first: int, second: int) -> np.uint64:
+    left, right = np.uint64(load_word(first)), np.uint64(load_word(second))
+    return np.uint64(_fold(left ^ _ODD, right ^ state) + state + GAMMA)
+
+
+@lean_kernel
+def _absorb(data: np.ndarray, item: int, offsets: np.ndarray, hashes: np.ndarray) -> None:
+    address = np.int64(data.ctypes.data)
     for row in range(len(hashes)):
-        own = data[offsets[row] : offsets[row + 1]]
-        state, whole = mix(hashes[row] + np.uint64(len(own)) + GAMMA), len(own) // 8 * 8
-        for word in own[:whole].view(np.uint64):
-            state = mix(state ^ word) + GAMMA
-        for byte in own[whole:]:
-            state = mix(state ^ np.uint64(byte)) + GAMMA
-        hashes[row] = state
+        start, stop = (offsets[row], offsets[row + 1]) if len(offsets) else (row, row + 1)
+        start, stop = start * item, stop * item
+        state = mix(hashes[row] + GAMMA) + np.uint64(stop - start) * _ODD
+        if stop - start >= 8:
+            while stop - start > 16:
+                state = _pair(state, address + start, address + start + 8)
+                start += 16
+            state = _pair(state, address + min(start, stop - 8), address + stop - 8)
+        else:
+            for place in range(stop - start):
+                state ^= np.uint64(data[start + place]) << np.uint64(8 * place)
+        hashes[row] = mix(state)

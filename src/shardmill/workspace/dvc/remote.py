@@ -1,6 +1,8 @@
 """A workspace's DVC remote. Each kind of remote has exceptions of its own."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -47,12 +49,44 @@ def push(repo: Any, targets: list[str]) -> None:
         ) from error
 
 
+class Commit:
+    """A workspace's outputs as they were at a revision, from DVC's cache or else its remote."""
+
+    def __init__(self, root: Path, rev: str) -> None:
+        self.root, self.rev = root, rev.removeprefix("refs/tags/")
+        logging.getLogger("dvc").setLevel(logging.CRITICAL)
+        with _reading(f"{root} at {self.rev}", "Name a tag, branch or commit that it has."):
+            self._files = DVCFileSystem(str(root), rev=rev)
+        self._top = Path("/", root.resolve().relative_to(self._files.repo.scm.root_dir))
+
+    def names(self, folder: str) -> list[str]:
+        """The outputs in a folder. The commit alone says which there are."""
+        with _reading(f"the outputs at {self.rev}"):
+            places = [Path(out.fs_path) for out in self._files.repo.index.outs]
+        return sorted(place.name for place in places if place.parent == self._top / folder)
+
+    def read(self, place: str) -> bytes | None:
+        """A file of an output; None if there was no such output."""
+        with _reading(f"{place} at {self.rev}"):
+            path = self._top / place
+            return self._files.cat_file(str(path)) if self._files.exists(str(path.parent)) else None
+
+    def copy(self, place: str, folder: Path, names: list[str]) -> None:
+        """Have `folder` hold these files of an output."""
+        for name in names:
+            if not (target := folder / name).exists():
+                target.parent.mkdir(parents=True, exist_ok=True)
+                with _reading(f"{place}/{name} at {self.rev}"):
+                    self._files.get_file(str(self._top / place / name), str(target))
+
+
 def read_at(root: Path, tag: str, place: str) -> bytes | None:
-    """A file of an output as it was at a tag, from the cache or the remote; None if it had none."""
-    logging.getLogger("dvc").setLevel(logging.CRITICAL)
+    return Commit(root, f"refs/tags/{tag}").read(place)
+
+
+@contextmanager
+def _reading(what: str, remedy: str = "Check that DVC's cache or remote has it.") -> Iterator[None]:
     try:
-        version = DVCFileSystem(str(root), rev=f"refs/tags/{tag}")
-        path = Path("/", root.resolve().relative_to(version.repo.scm.root_dir), place)
-        return version.cat_file(str(path)) if version.exists(str(path.parent)) else None
+        yield
     except Exception as error:
-        raise ShardmillError(f"Cannot read {place} at {tag}.") from error
+        raise ShardmillError(f"Cannot read {what}. {remedy}") from error
