@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import groupby, pairwise
+from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
 from typing import Literal
@@ -12,10 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.base.errors import ShardmillError
-from shardmill.ingest.arrow import row_bytes, to_arrow
+from shardmill.ingest.arrow import to_arrow
 from shardmill.ingest.classes import LabelCensus
-from shardmill.ingest.source import BATCH_BYTES, LABEL, Source
-from shardmill.ingest.units import Batches
+from shardmill.ingest.source import LABEL, Source
 from shardmill.readers.sequences.cadence import CADENCE, cadence_of
 from shardmill.readers.sequences.steps import SequenceLabels, Steps, one_row_each
 from shardmill.readers.sequences.times import order_shown, times
@@ -58,7 +57,7 @@ class Options(TableFiles, Steps):
 
 def read(path: Path, options: Options) -> Source:
     source = options.source()
-    source.batches = _in_pieces(stored(_splits(path, options, source), source, options.dtype))
+    source.batches = stored(_splits(path, options, source), source, options.dtype)
     return source
 
 
@@ -136,10 +135,3 @@ def _groups(cells: Cells, ids: list[Column]) -> np.ndarray:
         codes = distinct(pc.replace_substring_regex(plain, r"^(\d+)\.0$", r"\1"))[1][codes]
         groups = distinct(to_arrow(groups * len(spellings) + codes))[1] if groups.any() else codes
     return groups
-
-
-def _in_pieces(batches: Batches) -> Batches:
-    for split, batch in batches:
-        cuts = np.flatnonzero(np.diff(np.cumsum(row_bytes(batch[FEATURE])) // BATCH_BYTES)) + 1
-        for start, stop in pairwise([0, *cuts.tolist(), len(batch)]):
-            yield split, batch[start:stop]
