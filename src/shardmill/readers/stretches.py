@@ -98,9 +98,11 @@ class PartsUnit(FileUnit):
 def keep_freed_memory() -> None:
     """Spare each block the page faults of new memory, which cost as much as its parse.
 
-    Once glibc has freed a buffer of up to 32 MiB, it reuses those below that size (see mallopt).
+    Once glibc has freed a buffer of up to 32 MiB, it serves smaller ones from memory that it keeps
+    (see mallopt). With the second buffer, NumPy asks for that memory to be in huge pages.
     """
     np.empty(31 << 20, np.uint8)
+    np.empty(30 << 20, np.uint8)
 
 
 def _stretch_bytes(unit: FileUnit) -> list[memoryview]:

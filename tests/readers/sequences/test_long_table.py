@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from shardmill.readers.sequences import long_table
 from shardmill.readers.tables import lines
 
 LONG = "long-table"
@@ -13,7 +12,6 @@ LONG = "long-table"
 @pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet"])
 def test_shuffled_rows_group_and_sort_as_in_pandas(build, monkeypatch, suffix):
     monkeypatch.setattr(lines, "BLOCK", 900)
-    monkeypatch.setattr(long_table, "BATCH_BYTES", 500)
     random = np.random.default_rng(0)
     site, stay = random.integers(0, 3, 400), random.integers(0, 9, 400)
     frame = pd.DataFrame({"site": [f"s{x}" for x in site], "stay": stay, "ill": (site + stay) % 2})
@@ -25,7 +23,7 @@ def test_shuffled_rows_group_and_sort_as_in_pandas(build, monkeypatch, suffix):
         "parquet": frame.to_parquet(),
     }
     files = {f"vitals.{suffix}": written[suffix]}
-    data = build(LONG, files, id=["site", "stay"], time="hour", label="ill")
+    data = build(LONG, files, id=["site", "stay"], time="hour", label="ill", unit_size=500)
     groups = [x.sort_values("hour") for _, x in frame.groupby(["site", "stay"], sort=False)]
     assert data["features"] == [x[["pulse", "temp"]].to_numpy().tolist() for x in groups]
     assert data["time"] == [x.hour.tolist() for x in groups]

@@ -205,3 +205,13 @@ def test_token_ids_are_not_text(build, refusal, suffix):
     files = {f"a.{suffix}": written.get(suffix) or frame.to_parquet()}
     assert build("table", files, text="ids")["ids"] == [[101, 7], [101]]
     assert "a list of numbers in 'ids'" in refusal("table", files, text=["t", "ids"])
+
+
+@pytest.mark.parametrize("tags", [["é", ""], ['a"b'], ["\\"], ["\n"], [], ["a", None], None])
+def test_a_kept_list_of_words_is_its_json(build, tags):
+    rows = [{"text": "a", "tags": ["x", "y"]}, {"text": "b", "tags": tags}]
+    data = build("table", {"a.jsonl": "\n".join(map(json.dumps, rows))}, text="text")
+    assert data["tags"] == [
+        '["x", "y"]',
+        "" if tags is None else json.dumps(tags, ensure_ascii=False),
+    ]

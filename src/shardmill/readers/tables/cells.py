@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from pydantic import Field, StrictInt
 
 from shardmill.base.errors import ShardmillError, suggest
-from shardmill.ingest.arrow import coded, from_arrow, is_text, to_arrow
+from shardmill.ingest.arrow import coded, from_arrow, is_ragged, is_text, list_lengths, to_arrow
 from shardmill.store.columns import SOURCE_FILE, SOURCE_LINE
 
 Column = StrictInt | str
@@ -143,8 +143,10 @@ def concatenated(blocks: Sequence[Cells]) -> Cells:
     columns = {}
     for name in dict.fromkeys(name for cells in blocks for name in cells.columns):
         parts = [cells.columns.get(name, pa.nulls(len(cells))) for cells in blocks]
-        if len({part.type for part in parts}) > 1 or is_text(parts[0].type):
-            parts = [as_text(part).cast(pa.large_string()) for part in parts]
+        if len({part.type for part in parts}) > 1:
+            parts = list(map(as_text, parts))
+        if is_text(parts[0].type) and sum(part.nbytes for part in parts) >= 2**31:
+            parts = [part.cast(pa.large_string()) for part in parts]
         columns[name] = pa.concat_arrays(parts)
     firsts = np.cumsum([0, *(len(cells.files) for cells in blocks[:-1])])
     return replace(
@@ -208,6 +210,11 @@ def as_text(array: pa.Array) -> pa.Array:
     """Any column as text, with lists as JSON. Nulls stay."""
     with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
         return array.cast(pa.string())
+    if is_ragged(array.type) and array.type.value_type == pa.string():
+        words, (top, between, end, bare) = array.flatten(), to_arrow(['["', '", "', '"]', ""])
+        escaped = pc.match_substring_regex(words, r'["\\\x00-\x1f]').true_count
+        if not escaped and not words.null_count and list_lengths(array).all():
+            return pc.binary_join_element_wise(top, pc.binary_join(array, between), end, bare)
     return texts(array.to_pylist())
 
 
