@@ -21,6 +21,7 @@ SUITES = {
     "packing": "Packed tokens",
     "own_data": "Own data and steps",
     "sequences": "Sequences and tables",
+    "large_tables": "Large CSV files",
     "tables": "Categories and forecasts",
     "pipeline": "Stages, Prefect and DVC",
     "growth": "Growing data and more workers",
