@@ -13,8 +13,8 @@ from shardmill.ingest.writing import summary, write_shards
 from shardmill.params.materialize import Entry
 from shardmill.store.manifest import Manifest
 from shardmill.tabular.by_time import hold_out_latest
-from shardmill.tabular.categories import number_categories
-from shardmill.tabular.time_gaps import note_gaps
+from shardmill.tabular.categories import key_by_categories, number_categories
+from shardmill.tabular.time_gaps import has_steps, note_gaps
 from shardmill.tasks.figures import write_figures
 from shardmill.tasks.layout import unit_cache
 from shardmill.tasks.reading import drop_repeats, opened, require_train
@@ -42,6 +42,8 @@ def store_rows(passes: Passes, entry: Entry, site: Site) -> Manifest:
     """The same for rows that are open already."""
     passes.change(note_labels(passes.source))
     if passes.source.wants_input_key:
+        if passes.source.categorical and not (has_steps(passes.source) or passes.source.infer):
+            passes.change(partial(key_by_categories, passes.source.categorical))
         keyed = key_by_pixels if passes.source.infer else key_by_model_inputs
         passes.change(partial(keyed, passes.source.traits_of()))
     holdout = entry.reading.split

@@ -1,6 +1,7 @@
 """Splits by time and gaps in the times, against plain pandas."""
 
 import pickle
+from dataclasses import replace
 from datetime import date
 
 import numpy as np
@@ -10,6 +11,9 @@ import pytest
 import shardmill
 from shardmill import ShardmillError
 from shardmill.exports.silo import write_silo
+from shardmill.ingest.source import FEATURES
+from shardmill.store.columns import Ragged, Traits
+from support import write
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*would span a gap")
 
@@ -219,6 +223,14 @@ def test_gaps_in_uneven_times(dataset, times, gaps):
     text = "t,v\n" + "".join(f"{time},0\n" for time in times)
     data = dataset("sequence-csv", text, time="t")
     assert data["train"].column("time_gaps")[0].tolist() == gaps
+
+
+def test_sequences_stored_with_no_note_of_their_gaps_keep_all_windows(tmp_path):
+    times = Ragged.from_rows([np.array([1, 2, 3, 9, 10])])
+    steps = {"features": Ragged(np.ones((5, 1)), times.offsets), "time": times}
+    traits = {"features": replace(FEATURES, group="steps"), "time": Traits(group="steps")}
+    data = shardmill.open_dataset(write(tmp_path / "out", {"train": steps}, traits))
+    assert data["train"].windows(3)["time"].tolist() == [[1, 2, 3], [2, 3, 9], [3, 9, 10]]
 
 
 def test_losing_most_windows_is_not_silent(dataset):

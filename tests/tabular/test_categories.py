@@ -80,6 +80,19 @@ def test_spellings_and_formats_agree(dataset):
     assert decoded(data, data["test"]["categorical"]) == [["café", "7"], ["", None]]
 
 
+def test_values_that_look_alike_are_reported(dataset):
+    data = dataset(TABLE, "x,town\n1,Ulm\n2,ULM\n3,Ulm.\n4,Bonn\n", categorical=True)
+    assert data.counts == {"values of town that look alike, such as 'Ulm' and 'ULM'": 2}
+
+
+def test_equal_inputs_share_a_split(dataset):
+    frame = people().assign(age=1)
+    data = dataset(TABLE, frame, label="y", categorical=True, split={"test": 0.5}, unit_size=2000)
+    rows = (frame.iloc[data[name].column("source_line") - 2] for name in ("train", "test"))
+    train, test = (set(x[["town", "floor", "site"]].itertuples(index=False)) for x in rows)
+    assert len(train) > 50 < len(test) and not train & test
+
+
 def test_true_takes_the_columns_of_words_that_have_no_other_use(dataset):
     frame = people().assign(index="a")
     data = dataset(TABLE, frame, label="y", categorical=True, keep=["site"])

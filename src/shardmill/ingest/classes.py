@@ -5,8 +5,9 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -263,16 +264,23 @@ def _classes_line(labels: list[Any]) -> str:
     return f"`classes: {listed}{', …' * (len(labels) > _MOST_LISTED)}]`"
 
 
-def _refuse_lookalikes(places: dict[Any, str]) -> None:
-    """`Cat` beside `cat` is a slip more often than a class. `A` beside `a` is an alphabet."""
+def lookalikes(labels: Iterable[Any]) -> dict[str, str]:
+    """Each label that looks like an earlier one, with that one.
+
+    `Cat` beside `cat` is a slip more often than a class. `A` beside `a` is an alphabet.
+    """
     firsts: dict[str, str] = {}
     twins: dict[str, str] = {}
-    for label in places:
+    for label in labels:
         if isinstance(label, str) and len(label) > 1:
             plain = unicodedata.normalize("NFKC", label).casefold().removesuffix(".")
-            if (first := firsts.setdefault(plain, label)) != label and len(twins) < _MOST_LISTED:
+            if (first := firsts.setdefault(plain, label)) != label:
                 twins[label] = first
-    if twins:
+    return twins
+
+
+def _refuse_lookalikes(places: dict[Any, str]) -> None:
+    if twins := dict(islice(lookalikes(places).items(), _MOST_LISTED)):
         label, first = next(iter(twins.items()))
         raise ShardmillError(
             f"{places[label]} has label {label!r}, which looks like {first!r} ({places[first]}). "

@@ -5,12 +5,16 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
+import xxhash
 
 from shardmill.base.errors import ShardmillError
-from shardmill.ingest.arrow import is_ragged, list_lengths, to_arrow
-from shardmill.ingest.classes import canonical
+from shardmill.ingest.arrow import is_ragged, list_lengths, record_batch, to_arrow
+from shardmill.ingest.classes import canonical, lookalikes
+from shardmill.ingest.holdout import with_input_key
 from shardmill.ingest.passes import Passes
+from shardmill.ingest.source import INPUT_KEY
 from shardmill.ingest.units import Batches, Facts
+from shardmill.readers.tables.column_types import FEATURE
 from shardmill.readers.tables.features import category_values
 from shardmill.store.columns import CATEGORICAL, CATEGORIES, Ragged
 
@@ -40,7 +44,24 @@ def number_categories(passes: Passes) -> None:
         )
     found: dict[str, Values] = {name: [None, *sorted(seen[name], key=_rank)] for name in columns}
     passes.source.attributes[CATEGORIES] = found
+    for name, twins in zip(found, map(lookalikes, found.values()), strict=True):
+        if twins:  # They stay apart, since case may tell codes from each other.
+            pair = " and ".join(map(repr, next(iter(twins.items()))))
+            passes.source.counts[f"values of {name} that look alike, such as {pair}"] = len(twins)
     passes.change(partial(_numbered, columns, found))
+
+
+def key_by_categories(columns: Mapping[str, str], batches: Batches, facts: Facts) -> Batches:
+    """Give a plain table's rows their `INPUT_KEY`, with each distinct value hashed only once."""
+    for split, batch in batches:
+        hashes = np.empty((len(batch), len(columns)), np.uint64)
+        for at, (values, codes) in enumerate(_values(batch, name) for name in columns.values()):
+            own = [xxhash.xxh3_64_intdigest(value.lower().encode()) for value in values]
+            hashes[:, at] = np.array(own, np.uint64)[codes]
+        numbers = {FEATURE: batch[FEATURE]} if FEATURE in batch.schema.names else {}
+        inputs = record_batch(numbers | {CATEGORICAL: hashes.view(np.uint8)})
+        keys = with_input_key(inputs, inputs.schema.names)[INPUT_KEY]
+        yield split, batch.append_column(INPUT_KEY, keys)
 
 
 def _rank(value: str) -> tuple[bool, float, str]:

@@ -74,8 +74,10 @@ def order_shown(cells: Cells, column: Column) -> DateOrder | None:
     """How to read dates such as 01/02/2024, if the column shows it."""
     if not is_text(cells[column].type) or not holds_words(cells[column]):
         return None
-    text = pc.utf8_trim_whitespace(cells[column])
-    if _iso(text[:1000]) is not None or matches(text, r"\d\d-\d\d-\d\d\b.*").any():
+    if _iso(pc.utf8_trim_whitespace(cells[column][:1000])) is not None:
+        return None
+    text = pc.utf8_trim_whitespace(distinct(cells[column])[0])
+    if matches(text, r"\d\d-\d\d-\d\d\b.*").any():
         return None
     day_first = matches(text, rf"(?:{_OVER_12}[./-]|\d\d?\.\d\d?\.).*").any()
     month_first = matches(text, rf"\d\d?[./-]{_OVER_12}[./-].*").any()
