@@ -96,6 +96,18 @@ def test_parameters_are_read_when_the_plan_is_made():
     assert (apply(before, IMAGES).shape[-1], run(crop, IMAGES).shape[-1]) == (8, 4)
 
 
+@pytest.mark.parametrize("kind", [list, torch.tensor])
+def test_a_plan_is_used_again_only_while_no_parameter_has_changed(kind):
+    normalize, flip = v2.Normalize([0, 0, 0], [1, 1, 1]), v2.RandomHorizontalFlip(0)
+    normalize.mean = kind([0.0, 0.0, 0.0])
+    chain, images = v2.Compose([flip, TO_FLOAT, normalize]), torch.from_numpy(IMAGES)
+    assert (planned(chain, IMAGES) is planned(chain, IMAGES)) == (kind is list)
+    normalize.mean[1] = 0.5
+    torch.testing.assert_close(run(chain, IMAGES), chain(images))
+    flip.p = 1
+    torch.testing.assert_close(run(chain, IMAGES), chain(images))
+
+
 def test_one_plan_serves_many_threads_and_can_be_pickled():
     made = planned(v2.Compose([v2.RandomResizedCrop(40), v2.RandomRotation(9), USUAL]), IMAGES)
     images, keys = IMAGES.repeat(20, 0), [some_keys(240, seed) for seed in range(24)]

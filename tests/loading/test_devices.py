@@ -104,7 +104,8 @@ def test_the_stand_in_notices_any_missing_synchronisation(train, machine, monkey
             assert_same([step(batch) for batch in make(train, "cuda")], make(train, "cpu"))
 
 
-def test_the_next_chunk_crosses_beside_the_model(train, machine, instant_workers):
+def test_the_next_chunk_crosses_beside_the_model(train, machine, instant_workers, monkeypatch):
+    monkeypatch.setattr(feed, "CHUNK_BYTES", 1)
     batches = iter(train.loader(300, columns=["image"], device="cuda"))
     next(batches)
     assert len(machine.copies) == 2
@@ -171,6 +172,7 @@ def test_other_devices_get_blocking_copies_in_the_consumers_thread(train, machin
 @pytest.mark.parametrize("options", [{"device": "cuda"}, {"device": "cpu", "pin_memory": True}])
 def test_kept_batches_do_not_keep_their_chunks(train, machine, monkeypatch, options):
     monkeypatch.setattr(transfer, "SHARED_BYTES", 200_000)
+    monkeypatch.setattr(transfer, "_NEGLIGIBLE_BYTES", 64 << 10)
     loader = train.loader(1, columns=["image"], transform=v2.Resize(16), **options)
     kept = [next(iter(loader))["image"] for _ in range(30)]
     assert sum(image.untyped_storage().nbytes() for image in kept) < 350_000

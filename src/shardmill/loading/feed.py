@@ -2,11 +2,11 @@
 
 import os
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from functools import partial
 from itertools import islice
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -35,20 +35,21 @@ MOST_THREADS = 8
 """For chunks that are only copied together: more threads would just wait for the GIL."""
 
 
-class _Made(NamedTuple):
-    """A chunk, and its batches."""
-
-    transfer: Transfer | None
-    batches: Callable[[], Batches]
+_Made = tuple[list[int], Iterable[tuple[Any, ...]]]
+"""How far all ranks have come with each batch of a chunk, and the batches."""
 
 
 class Feed:
     def __init__(self, view: View, settings: Settings, device: torch.device) -> None:
         self._view, self._room = view, settings.window
         self.recipe = Recipe(view, settings, device)
-        fields = [(view.number, *f) for view in self.recipe.each_view for f in view.fields.items()]
         # `pack_padded_sequence` takes lengths nowhere but on the host.
-        on_host = {slot(key, number) for number, key, field in fields if field.kind == "lengths"}
+        on_host = {
+            slot(key, each.number)
+            for each in self.recipe.each_view
+            for key, field in each.fields.items()
+            if field.kind == "lengths"
+        }
         self._finishing, on_device = None, {}
         if self.recipe.has_later_steps:
             from shardmill.loading.finishing import Finishing
@@ -68,9 +69,11 @@ class Feed:
         table.check_unchanged()
         maps = table.pages()
         batch_bytes = self.recipe.row_bytes() * epoch.batch_rows
-        if self._fills_late(target):
+        # Then threads only read, and the consumer makes each batch as it takes it.
+        late = self.recipe.as_filled and target.device == CPU and target.gpu is None
+        if late:
             batch_bytes = max(int(batch_bytes / table.swelling), 1)
-        size = min(max(1, CHUNK_BYTES // batch_bytes), CHUNK_BATCHES)
+        size = min(-(-CHUNK_BYTES // batch_bytes), CHUNK_BATCHES)
         count, ahead = epoch.steps.count, None
         if window := epoch.window or self._window_of_scattered(ranks):
             step = epoch.batch_rows * ranks.size
@@ -83,14 +86,13 @@ class Feed:
         first = min(1 if ahead else size, count)
         if not first:
             return
-        process = os.getpid()
+        process, make = os.getpid(), partial(self._make, epoch, seed, None if late else target)
 
         def making(maps: Pages, start: int, stop: int) -> Callable[[], _Made]:
             steps = epoch.steps.batches(start, stop)
-            pages = ahead.pages(steps[0]) if ahead else lambda: maps
-            return partial(self._make, epoch, seed, target, pages, *steps)
+            return partial(make, ahead.pages(steps[0]) if ahead else lambda: maps, *steps)
 
-        batches = making(maps, 0, first)().batches()
+        batches = zip(*making(maps, 0, first)(), strict=True)
         if first == count:
             yield from batches
             return
@@ -115,7 +117,7 @@ class Feed:
                 if not pending:
                     return
                 _require_process(process)
-                batches = pending.popleft().result().batches()
+                batches = zip(*pending.popleft().result(), strict=True)
         finally:
             if os.getpid() == process:
                 for future in pending:
@@ -125,23 +127,22 @@ class Feed:
         self,
         epoch: Epoch,
         seed: int,
-        target: Target,
+        target: Target | None,
         find_pages: Callable[[], Pages],
         positions: np.ndarray,
         edges: np.ndarray,
         ends: list[int],
     ) -> _Made:
+        """With no `target`, the batches are filled late."""
         pages = find_pages()
-        if self._fills_late(target):
-            batches = fill_late(self._view, epoch.places(positions), edges, pages)
-            return _Made(None, lambda: zip(ends, batches, strict=True))
+        if target is None:
+            return ends, fill_late(self._view, epoch.places(positions), edges, pages)
         draws = self.recipe.plans or self._finishing or self._view.draws
         keys = row_keys(seed, positions) if draws else None
         chunk = assemble(self.recipe, epoch.places(positions), edges, keys, pages)
         if self._finishing and keys is not None:
             chunk[KEYS] = np.split(keys, edges[1:-1])
-        transfer = Transfer(chunk, target)
-        return _Made(transfer, lambda: zip(ends, transfer, strict=True))
+        return ends, Transfer(chunk, target)
 
     def _window_of_scattered(self, ranks: Ranks) -> int | None:
         """How many positions to fetch ahead where the order takes rows from anywhere."""
@@ -152,16 +153,12 @@ class Feed:
             return len(self._view)
         return max(int(self._room / (table.row_bytes + SCATTERED_BYTES)), 1) * ranks.size
 
-    def _fills_late(self, target: Target) -> bool:
-        """Whether threads only read, and the consumer makes each batch as it takes it."""
-        return self.recipe.as_filled and target.device == CPU and target.gpu is None
-
 
 def _send_early(following: Future[_Made]) -> None:
     """Let the next chunk cross while the model works. The later ones wait on the host."""
     if following.done() and not following.exception():
-        transfer = following.result().transfer
-        if transfer and transfer.device_bytes <= AHEAD_BYTES:
+        _, transfer = following.result()
+        if isinstance(transfer, Transfer) and transfer.device_bytes <= AHEAD_BYTES:
             transfer.send()
 
 

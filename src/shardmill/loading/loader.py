@@ -198,6 +198,6 @@ class Loader(DataLoader[Any]):
 
     def _epoch(self, number: int, start: int, own: ranks.Ranks, history: History) -> Epoch:
         wanted = (self._progress.seed, number, start, own, history)
-        if self._planned is None or self._planned[0] != wanted:
-            self._planned = wanted, self._order.epoch(*wanted)
-        return self._planned[1]
+        if (planned := self._planned) is None or planned[0] != wanted:
+            planned = vars(self)["_planned"] = wanted, self._order.epoch(*wanted)
+        return planned[1]

@@ -22,7 +22,7 @@ _UNSHUFFLED_WINDOWS = 6
 """In stored order a window only reads ahead, and this many times fewer bytes do."""
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Epoch:
     """One rank's part of an epoch, from some position on."""
 
@@ -105,11 +105,12 @@ class Order:
         return Buckets(self._lengths(places), self._settings, indices, self._weights)
 
     def _places(self, seed: int, history: History) -> tuple[Places, int | None]:
-        rows, room, first = self._shuffler, self._settings.window, history[0][1]
+        rows = self._shuffler
         if self._weights is not None:
             rows = Free(self._view, self._drawn(self._weights, key(seed, "weights")))
         if not (self._streamed and self._rows):
             return rows.shuffled(seed, None, 1) if self._settings.shuffled else np.asarray, None
+        room, first = self._settings.window, history[0][1]
         if not self._settings.shuffled:
             return np.asarray, rows.window(room // _UNSHUFFLED_WINDOWS, 1)
         places, window = rows.shuffled(seed, room, first), rows.window(room, first)

@@ -45,13 +45,12 @@ class EvenSchedule:
 
     def batches(self, first: int, stop: int) -> tuple[np.ndarray, np.ndarray, list[int]]:
         rank, world = self._ranks
-        low, high = (self._start + step * self._stride for step in (first, stop))
+        low, high = self._start + first * self._stride, self._start + stop * self._stride
         ends = [*range(low, high + 1, self._stride)]
-        own = low + (rank - low) % world
         if high <= self._last:
             size = self._stride // world
             edges = np.arange(0, len(ends) * size, size)
-            return np.arange(own, high, world), edges, ends[1:]
+            return np.arange(low + (rank - low) % world, high, world), edges, ends[1:]
         for step, most in ((self._final - 1, self._last), (self._final, self._rows)):
             if first <= step <= stop:
                 ends[step - first] = min(ends[step - first], most)

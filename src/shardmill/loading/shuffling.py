@@ -19,7 +19,7 @@ Places = Callable[[np.ndarray], np.ndarray]
 _TRIFLE = 8 << 20
 """So few bytes are not worth sharing out: every rank reads them all."""
 _RUN_BYTES = 256 << 10
-"""A run of this size is read with little waste, unless it is compressed."""
+"""A run of this size is read with little waste, where blocks can be read in parts."""
 _LEAST_RUNS = 32
 """A rank mixes this many runs even if it then reads more than its share."""
 
@@ -101,7 +101,7 @@ class Free(Shuffler):
         blocks = self._blocks
         wanted = ceil(room * ranks / blocks.bytes)
         needed = ceil(_LEAST_RUNS * ranks / len(blocks))
-        free = 1 if self._view.table.compressed else round(blocks.bytes / len(blocks) / _RUN_BYTES)
+        free = round(blocks.bytes / len(blocks) / _RUN_BYTES) if self._view.table.divisible else 1
         return max(min(wanted, max(free, needed)), 1)
 
     @cached_property

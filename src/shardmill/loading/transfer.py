@@ -25,7 +25,7 @@ Batches = Iterator[tuple[int, tuple[Any, ...]]]
 SHARED_BYTES = 16 << 20
 """Batches are views of their chunk, so one that is kept keeps all of it. While delivered batches
 keep this much alive, further ones are copied out. A loop that drops its batches never pays."""
-_NEGLIGIBLE_BYTES = 64 << 10
+_NEGLIGIBLE_BYTES = 256 << 10
 _FEW_BATCHES = 8
 """More batches of one size are cut faster as the rows of one array."""
 
@@ -55,7 +55,7 @@ def _no_gpu() -> torch.device:
     return CPU
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Target:
     """Where the batches of a pass go."""
 

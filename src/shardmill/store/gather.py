@@ -79,7 +79,11 @@ def read_spans(
     bounds: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, bool]:
     """The offsets at and after `entries`, from each one's shard on, and whether they are spans."""
-    lows, highs = locate(first, addresses, 8, entries), locate(first, addresses, 8, entries + 1)
+    lows, highs = np.empty_like(entries), np.empty_like(entries)
+    for i in range(len(entries)):
+        block = block_of(first, entries[i])
+        lows[i] = addresses[block] + (entries[i] - first[block]) * 8
+        highs[i] = lows[i] + 8 if entries[i] + 1 < first[block + 1] else addresses[block + 1]
     starts, stops, sound = np.empty_like(lows), np.empty_like(lows), True
     for i in range(len(entries)):
         copy_bytes(starts.ctypes.data + 8 * i, lows[i], 8)

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from enum import Enum
+from functools import lru_cache, partial
 from typing import Any, cast
 
 import numpy as np
@@ -15,6 +16,8 @@ from shardmill.images.transforms.program import Numbered, Program
 from shardmill.images.transforms.slow.rowwise import Rowwise
 from shardmill.images.transforms.steps import Form, Operation
 from shardmill.images.transforms.translating import fast_start
+
+_PLAIN = int, float, str, type(None), Enum, torch.dtype
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,38 @@ def plan(
 
     The first `done` steps have been applied to them already.
     """
-    transforms, dtype = list(flattened(transform)), np.dtype(dtype)
+    steps, form = tuple(flattened(transform)), (tuple(shape), np.dtype(dtype), device, done)
+    try:
+        parameters = tuple(map(_parameters, steps))
+    except TypeError:
+        return _plan(list(steps), *form)
+    return _known_plan(steps, parameters, *form) or _plan(list(steps), *form)
+
+
+@lru_cache(8)
+def _known_plan(steps: tuple[Any, ...], parameters: Any, *form: Any) -> Pipeline | None:
+    """A federated round plans the same steps for each small client. Slow steps are not shared."""
+    made = _plan(list(steps), *form)
+    return None if made.rowwise else made
+
+
+def _parameters(step: Any) -> tuple[Any, ...]:
+    """All that can be changed about a step, or a `TypeError` unless that is plain values."""
+    kind = torchvision_name(step)
+    if not kind or "Augment" in kind:  # Users edit the private tables of those.
+        raise TypeError
+    return _frozen([value for name, value in vars(step).items() if name[0] != "_"])
+
+
+def _frozen(values: Any) -> tuple[Any, ...]:
+    if type(values) not in (list, tuple):
+        raise TypeError
+    return tuple([(type(v), v) if isinstance(v, _PLAIN) else _frozen(v) for v in values])
+
+
+def _plan(
+    transforms: list[Any], shape: tuple[int, ...], dtype: np.dtype, device: torch.device, done: int
+) -> Pipeline:
     for step in transforms:
         if isinstance(step, type) and step.__module__.startswith("torchvision."):
             raise ShardmillError(f"transform= has a class as a step. Write {step.__name__}().")
@@ -61,7 +95,7 @@ def plan(
     late: list[Any] = []
     while not slow and device.type != "cpu" and groups and _only_scales(groups[-1]):
         late.insert(0, groups.pop()[0][1])
-    program = Program([entry for group in groups for entry in group], tuple(shape), dtype)
+    program = Program([entry for group in groups for entry in group], shape, dtype)
     return Pipeline(
         host=program,
         row_bytes=program.row_bytes,

@@ -27,12 +27,10 @@ class Filler(NamedTuple):
 
 
 def find_fillers(
-    columns: Mapping[str, Column], files: Files, rename: Mapping[str, str] | None
+    ragged: Mapping[str, Column], files: Files, rename: Mapping[str, str] | None
 ) -> dict[str, Filler]:
     """The filler of each ragged column. Beside a tokenizer's ids, it is that tokenizer's way."""
-    ragged = {name: column for name, column in columns.items() if column.kind == "ragged"}
-    left = bool(ragged) and _pads_on_the_left(files)
-    fillers = {}
+    left, fillers = _pads_on_the_left(files), {}
     for name, column in ragged.items():
         value, kept = column.pad, column.role == "other" and column.group is None
         if kept and "labels" in (name, (rename or {}).get(name)) and column.dtype != "bool":

@@ -16,7 +16,7 @@ from shardmill.loading.assembly.padding import Layout
 from shardmill.loading.normalizing import Normalizer
 from shardmill.loading.settings import Settings
 from shardmill.loading.view import View
-from shardmill.store.columns import CATEGORICAL, CATEGORIES, stored_with
+from shardmill.store.columns import CATEGORICAL, CATEGORIES, Column, stored_with
 from shardmill.store.table import PACKED, PACKED_COLUMNS
 
 if TYPE_CHECKING:
@@ -41,30 +41,34 @@ class Recipe:
     ) -> None:
         self.views = None if settings.transform is None else Views(settings.transform)
         self.number, self._transform = number, self.views and self.views.pipelines[number]
-        self.view, self.settings, self.table = view, settings, view.table
+        self.view, self.settings, self.table, columns = view, settings, view.table, view.columns
         attributes = self.table.manifest.attributes
         self.gaps = attributes.get("missing") == "mask"
         self.align = settings.align or attributes.get("align")
         self.layout: Layout = "time_major" if settings.time_major else "batch_first"
-        self.fields = batch_fields(view.columns, settings, self.gaps, self.table.absent)
+        self.fields = batch_fields(columns, settings, self.gaps, self.table.absent)
         if first:
             self.fields = {k: f for k, f in self.fields.items() if first.is_viewed(f.column)}
-        used = (field.column for field in self.fields.values() if field.kind != "index")
-        self.columns = {name: view.columns[name] for name in used}
+        self.columns = {
+            name: columns[name] for kind, name in self.fields.values() if kind != "index"
+        }
         """The columns that are read."""
-        self.fillers = find_fillers(self.columns, self.table.files, settings.rename)
+        ragged = {name: column for name, column in self.columns.items() if column.kind == "ragged"}
+        self.fillers = find_fillers(ragged, self.table.files, settings.rename) if ragged else {}
         self.normalizers = self._find_normalizers() if settings.normalize else {}
-        self.photos = self._find_photos(device)
+        self.photos = self._find_photos(ragged, device) if ragged else {}
         """How each encoded column is decoded."""
         self.plans = self._plan_transform(device) if settings.transform is not None else {}
         """How each image column is transformed."""
         self.following = self._find_following() if self.plans else None
-        count = len(self.views.pipelines) if self.views and not first else 1
-        self.further = [Recipe(view, settings, device, self, at) for at in range(1, count)]
+        self.further: list[Recipe] = []
         """A recipe for each further view."""
+        if self.views and not first:
+            numbers = range(1, len(self.views.pipelines))
+            self.further = [Recipe(view, settings, device, self, at) for at in numbers]
         # A stream is aligned with the others of its group, whether they are served or not.
         self.groups: dict[str, list[str]] = {}
-        for name, column in view.columns.items():
+        for name, column in columns.items():
             if column.is_padded and (name in self.columns or column.mask):
                 self.groups.setdefault(column.group or name, []).append(name)
         self.one_hot = self._find_one_hot() if settings.one_hot else {}
@@ -77,7 +81,7 @@ class Recipe:
     @property
     def has_later_steps(self) -> bool:
         """Whether anything may be left to do to a batch once its chunk is assembled."""
-        later = any(plan.rowwise or plan.device for plan in self.plans.values())
+        later = self.plans and any(plan.rowwise or plan.device for plan in self.plans.values())
         return bool(later or self.photos or (self.views and self.views.structured))
 
     def follows(self, name: str) -> bool:
@@ -129,7 +133,7 @@ class Recipe:
             if name in self.one_hot:
                 size = 4 * items // len(self.one_hot[name]) * sum(self.one_hot[name])
             total += max(size, self.plans[name].row_bytes) if name in self.plans else size
-        return int(total) + sum(further.row_bytes() for further in self.further)
+        return int(total) + sum(map(Recipe.row_bytes, self.further))
 
     @cached_property
     def as_stored(self) -> bool:
@@ -213,8 +217,8 @@ class Recipe:
             for name, how in asked.items()
         }
 
-    def _find_photos(self, device: torch.device) -> dict[str, "Photos"]:
-        encoded = {name: column for name, column in self.columns.items() if column.encoded}
+    def _find_photos(self, ragged: dict[str, Column], device: torch.device) -> dict[str, "Photos"]:
+        encoded = {name: column for name, column in ragged.items() if column.encoded}
         if not encoded:
             return {}
         from shardmill.loading.assembly.photos import Photos
