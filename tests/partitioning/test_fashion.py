@@ -115,9 +115,9 @@ flower_app.server(grid, context(0))
 
 def test_the_flower_app_trains_under_flowers_fedavg(workspace):
     """Flower's own apps, messages and strategy; only the transport is a function call."""
-    python = ROOT / ".venv-images/bin/python"
+    python = ROOT / ".venv-flower/bin/python"
     if not python.exists():
-        pytest.skip("flwr is in the peers' environment: `python -m benchmarks federated` makes it")
+        pytest.skip("Flower needs an environment of its own: `.ci/flower` makes it")
     partition = workspace / "data/partitions/fashion-100"
     env = os.environ | {
         "PYTHONPATH": os.pathsep.join([str(ROOT / "src"), str(ROOT / "examples/flower")]),
