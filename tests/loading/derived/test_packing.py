@@ -241,6 +241,7 @@ def test_a_collator_that_adds_a_mask_cannot_join_documents_silently(documents, t
     collate = DataCollatorWithPadding(
         PreTrainedTokenizerFast(tokenizer_object=words, pad_token="pad")
     )
-    batch = next(iter(DataLoader(documents(texts).packed(64), rows, collate_fn=collate)))
-    with pytest.raises(RuntimeError, match="Tensor with no values"):
-        bool(batch["use_cache"])
+    blocks = documents(texts).packed(64)
+    with pytest.raises(shardmill.ShardmillError, match="data_collator=default_data_collator"):
+        next(iter(DataLoader(blocks, rows, collate_fn=collate)))
+    assert blocks[0]["use_cache"].tolist() == []

@@ -1,11 +1,13 @@
 """What tells a transformers model to keep the documents of a packed row apart."""
 
+import sys
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import torch
 
+from shardmill.base.errors import ShardmillError
 from shardmill.loading.assembly.padding import Packed
 
 ATTENTION_KINDS = ("cache", "borders", "longest")
@@ -19,6 +21,16 @@ class NoCache(torch.Tensor):
 
     def __bool__(self) -> bool:
         return False
+
+    def tolist(self) -> list[Any]:
+        # A tokenizer's `pad` starts with this, and has no other hook. Users may still ask for it.
+        if sys._getframe(1).f_globals.get("__name__", "").startswith("transformers."):
+            raise ShardmillError(
+                "Packed rows need no padding, and a tokenizer's collator would add a mask that "
+                "lets their documents attend to each other. Use transformers' "
+                "default_data_collator, as in Trainer(…, data_collator=default_data_collator)."
+            )
+        return super().tolist()
 
 
 def attention_values(kind: str, positions: np.ndarray, edges: np.ndarray) -> Packed | list[Any]:
