@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from shardmill.base.errors import ShardmillError
+from shardmill.base.errors import ShardmillError, not_installed
 
 if TYPE_CHECKING:
     from shardmill.api.clients import Client, Partition
@@ -48,7 +48,10 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'shardmill' has no attribute {name!r}")
-    return getattr(import_module(f"shardmill.{_HOMES[name]}"), name)
+    try:
+        return getattr(import_module(f"shardmill.{_HOMES[name]}"), name)
+    except ModuleNotFoundError as error:
+        raise not_installed(f"shardmill.{name}", error.name) from error
 
 
 def __dir__() -> list[str]:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar, overload
 
 import numpy as np
 
-from shardmill.base.errors import OutOfRange, unknown
+from shardmill.base.errors import OutOfRange, require, unknown
 from shardmill.loading.derived.agreeing import shared_columns
 from shardmill.loading.view import View
 from shardmill.partitioning import report
@@ -194,6 +194,7 @@ class Partition(Sequence[Client[Rows]]):
 
     def plot(self, path: Folder) -> None:
         """Draw the heat map into a PNG, SVG or PDF file."""
+        require("matplotlib", "A plot")
         from shardmill.partitioning.plots import draw
 
         draw([Path(path).stem], [report.measure(self._data, self.plan)], Path(path))

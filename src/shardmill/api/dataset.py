@@ -7,7 +7,7 @@ from typing import Any
 
 from shardmill.api.clients import Partition, partition_dataset
 from shardmill.api.split import Split
-from shardmill.base.errors import ShardmillError, unknown
+from shardmill.base.errors import ShardmillError, require, unknown
 from shardmill.loading.normalizing import Normalizer
 from shardmill.store.columns import CATEGORIES
 from shardmill.store.files import Files
@@ -82,6 +82,7 @@ class Dataset(Mapping[str, Split]):
         """The tokenizer that made the ids, loaded with no network."""
         if "tokenizer" not in self.attributes:
             raise ShardmillError(f"{self.path} has no tokenizer: no `tokenize` entry made it.")
+        require("transformers", "A dataset's tokenizer")
         from transformers import AutoTokenizer
 
         folder = str(self.asset("tokenizer"))

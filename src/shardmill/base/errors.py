@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib.util import find_spec
 
 
 class ShardmillError(Exception):
@@ -16,6 +17,20 @@ class UnknownName(ShardmillError, KeyError):
 
 class OutOfRange(ShardmillError, IndexError):
     """A look-up by a number past the end."""
+
+
+def not_installed(purpose: str, module: str | None) -> ShardmillError:
+    """The error for a library that a light install leaves out."""
+    return ShardmillError(
+        f"{purpose} needs {str(module).partition('.')[0]}, which is not installed. "
+        "`pip install shardmill` adds every library that this installation lacks."
+    )
+
+
+def require(module: str, purpose: str) -> None:
+    """Raise unless a library is installed. It is not imported."""
+    if find_spec(module) is None:
+        raise not_installed(purpose, module)
 
 
 def suggest(name: object, choices: Iterable[object]) -> str:

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from shardmill.base.credentials import public
-from shardmill.base.errors import ShardmillError
+from shardmill.base.errors import ShardmillError, not_installed
 from shardmill.cli.add import add
 from shardmill.cli.cache import cache
 from shardmill.cli.compare import compare
@@ -61,6 +61,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command and exit. What the user can put right is told without a traceback."""
     try:
         app(arguments, prog_name="shardmill")
+    except ModuleNotFoundError as error:
+        print(f"Error: {not_installed('This command', error.name)}", file=sys.stderr)
+        sys.exit(1)
     except (ShardmillError, OSError) as error:
         print(public(f"Error: {error}"), file=sys.stderr)
         sys.exit(1)

@@ -13,7 +13,7 @@ from shardmill.base.cache import remember, turn
 from shardmill.base.cache.entries import Hold
 from shardmill.base.cache.space import Limit, chosen_limit
 from shardmill.base.credentials import public
-from shardmill.base.errors import ShardmillError
+from shardmill.base.errors import ShardmillError, require
 from shardmill.versions.commits import Output, find, key, run
 
 
@@ -41,6 +41,7 @@ def fetch(
 
 
 def _copy(output: Output, limit: int | None) -> None:
+    require("dvc", "Fetching a version without stream=True")
     job = json.dumps([output.repo, output.commit, output.path, str(output.home), limit])
     # -P: a `dvc.py` or `json.py` in the user's folder must not stand in for the library.
     done = run([sys.executable, "-P", "-m", f"{__package__}.copying"], job)
