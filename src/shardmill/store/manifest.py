@@ -1,6 +1,9 @@
 """The JSON file that describes a dataset and says where each block of it lies."""
 
+import gc
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -21,7 +24,7 @@ Format = Literal["hdf5", "zarr"]
 Compression = Literal["none", "gzip", "zstd"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Piece:
     """One shard's part of an array, cut into blocks of `block` items."""
 
@@ -38,7 +41,7 @@ class Piece:
     """Where the checksums of its sectors start in its shard's `sums_file`, if it has them."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Shard:
     path: str
     rows: int
@@ -129,6 +132,19 @@ def read_manifest(folder: Path) -> Manifest:
         raise ShardmillError(f"Cannot read {path}: {error.strerror}.") from error
 
 
+@contextmanager
+def _no_collections() -> Iterator[None]:
+    """Making many objects sets off passes over all of torch's too, which doubles the time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+@_no_collections()
 def parse_manifest(text: bytes, place: str, remedy: str) -> Manifest:
     try:
         body = json.loads(text)
@@ -148,7 +164,9 @@ def parse_manifest(text: bytes, place: str, remedy: str) -> Manifest:
 
 
 def _checksum(body: dict[str, Any]) -> str:
-    return xxhash.xxh3_128_hexdigest(json.dumps(body, separators=(",", ":")).encode())
+    return xxhash.xxh3_128_hexdigest(
+        json.dumps(body, separators=(",", ":"), check_circular=False).encode()
+    )
 
 
 def _missing(folder: Path) -> ShardmillError:

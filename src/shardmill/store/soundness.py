@@ -1,7 +1,7 @@
 """Check a manifest's numbers: readers follow them to raw memory, and a checksum can be forged."""
 
+from binascii import a2b_hex
 from math import prod
-from pathlib import PurePosixPath
 from typing import Any, get_args
 
 import numpy as np
@@ -24,10 +24,10 @@ def check_manifest(body: Json, columns: dict[str, Column]) -> None:
     _require(body["compression"] in ("none", "gzip", "zstd"), "unknown compression")
     _require(isinstance(body["classes"], list | None), "its classes are no list")
     for name, file in body["files"].items():
-        path = PurePosixPath(name)
-        inside = not path.is_absolute() and ".." not in path.parts and "\0" not in name
-        _require(inside, f"{name!r} lies outside the dataset")
-        _require(_integers(file["size"]), f"{name!r} has no valid size")
+        if name.startswith("/") or ".." in name.split("/") or "\0" in name:
+            raise ValueError(f"{name!r} lies outside the dataset")
+        if not _integers(file["size"]):
+            raise ValueError(f"{name!r} has no valid size")
     for name, column in columns.items():
         _require(_is_sound(column, columns), f"column {name!r} is not validly described")
         sound = column.encoded is None or _is_sound_encoded(name, columns)
@@ -42,15 +42,18 @@ def check_manifest(body: Json, columns: dict[str, Column]) -> None:
     for shards in body["splits"].values():
         for shard in shards:
             path, rows = shard["path"], shard["rows"]
-            _require(_integers(rows, shard["block_rows"], least=1), f"{path} has no valid rows")
             names = (columns if body["format_version"] == 1 else shards[0]["values"]).keys()
-            _require(names and shard["values"].keys() == names, f"{path} lacks columns")
+            if not _integers(rows, shard["block_rows"], least=1):
+                raise ValueError(f"{path} has no valid rows")
+            if not names or shard["values"].keys() != names:
+                raise ValueError(f"{path} lacks columns")
             for name, piece in shard["values"].items():
-                place, ragged = f"column {name!r} of {path}", columns[name].kind != "fixed"
-                _check_piece(body, piece, item_bytes[name], place)
-                if ragged:
-                    _check_piece(body, piece := shard["offsets"][name], 8, place)
-                _require(piece["length"] == rows + ragged, f"{place} has other rows")
+                ragged = columns[name].kind != "fixed"
+                fault = _fault(body, piece, item_bytes[name])
+                if ragged and not fault:
+                    fault = _fault(body, piece := shard["offsets"][name], 8)
+                if fault or piece["length"] != rows + ragged:
+                    raise ValueError(f"column {name!r} of {path} {fault or 'has other rows'}")
 
 
 def sums_file(file: str) -> str:
@@ -85,25 +88,35 @@ def _is_sound_encoded(name: str, columns: dict[str, Column]) -> bool:
     )
 
 
-def _check_piece(body: Json, piece: Json, item_bytes: int, place: str) -> None:
-    length, block, offsets, sizes = (piece[key] for key in ("length", "block", "offsets", "sizes"))
-    _require(_integers(length, *offsets, *sizes), f"{place} has no place")
-    sound = _integers(block, least=1) and block * item_bytes <= MOST_BLOCK_BYTES
-    _require(sound, f"{place} has no valid block length")
-    blocks, plain = -(-length // block), body["compression"] == "none"
+def _fault(body: Json, piece: Json, item_bytes: int) -> str | None:
+    """What is wrong with a piece, if anything. A terabyte has tens of thousands to look at."""
+    length, block, offsets, sizes = (
+        piece["length"],
+        piece["block"],
+        piece["offsets"],
+        piece["sizes"],
+    )
+    sums, files, plain = piece.get("sums"), body["files"], body["compression"] == "none"
+    if not _integers(length, block, 0 if sums is None else sums, *offsets, *sizes):
+        return "has no place"
+    if not 0 < block * item_bytes <= MOST_BLOCK_BYTES:
+        return "has no valid block length"
+    blocks = -(-length // block)
     listed = (min(blocks, 1), 0) if plain else (blocks, blocks)
-    _require((len(offsets), len(sizes)) == listed, f"{place} lacks blocks")
-    _require(len(bytes.fromhex(piece["checksums"])) == 8 * blocks, f"{place} lacks blocks")
-    if blocks:
-        _require(piece["file"] in body["files"], f"{place} is in no listed file")
-        end = offsets[-1] + (length * item_bytes if plain else sizes[-1])
-        _require(end <= body["files"][piece["file"]]["size"], f"{place} ends past its file")
-    if (sums := piece.get("sums")) is not None:
-        _require(plain and blocks and _integers(sums), f"{place} has no valid sums")
+    if (len(offsets), len(sizes)) != listed or len(a2b_hex(piece["checksums"])) != 8 * blocks:
+        return "lacks blocks"
+    if not blocks:
+        return None
+    if piece["file"] not in files:
+        return "is in no listed file"
+    if offsets[-1] + (length * item_bytes if plain else sizes[-1]) > files[piece["file"]]["size"]:
+        return "ends past its file"
+    if sums is not None:
         whole, rest = divmod(length, block)
         count = whole * -(-block * item_bytes // SECTOR) - (-rest * item_bytes // SECTOR)
-        room = body["files"][sums_file(piece["file"])]["size"]
-        _require(sums + 8 * count <= room, f"the sums of {place} end past their file")
+        if not plain or sums + 8 * count > files[sums_file(piece["file"])]["size"]:
+            return "has no valid sums"
+    return None
 
 
 def _require(holds: object, what: str) -> None:
@@ -112,4 +125,7 @@ def _require(holds: object, what: str) -> None:
 
 
 def _integers(*numbers: Any, least: int = 0) -> bool:
-    return all(type(number) is int and least <= number < 2**48 for number in numbers)
+    for number in numbers:  # noqa: SIM110 - A generator takes three times as long.
+        if type(number) is not int or not least <= number < 2**48:
+            return False
+    return True

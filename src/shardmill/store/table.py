@@ -130,6 +130,10 @@ class Table(Protocol):
         """The number of the sequence that each row lies in. Only rows of one can share data."""
         return rows
 
+    def landmarks(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        """If `adjoining`: some rows, from 0 to `rows`, and where their spans start, at no cost."""
+        raise _lacking(self)
+
     def item_reader(self, name: str) -> Callable[[int], np.ndarray]:
         """A function that copies one row, known to exist, of a fixed column."""
         return lambda row: np.asarray(self.read(name, np.array([row]))[0])

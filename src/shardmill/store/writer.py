@@ -53,7 +53,7 @@ def write_shard(
             # its own size. Of smaller ones it wastes less.
             block = -(-block // 8)
         elif len(array):  # Each block costs an entry in the manifest, and a file in the cache.
-            block = max(block, min(BLOCK_BYTES // 128 // array[:1].nbytes, len(array)))
+            block = max(block, min(BLOCK_BYTES // 32 // array[:1].nbytes, len(array)))
         blocked[key] = np.ascontiguousarray(array), max(1, block)
 
     checksums, sums = {}, {}

@@ -58,15 +58,16 @@ class EndToEnd(Layout):
         view, table = documents.view, documents.view.table
         self._length, self._count = length, len(view)
         self._stride = stride = -(-len(view) // MOST_MARKS)
+        self._unread = np.zeros(0, bool)
+        """For each shard, whether its marks still stand at its start for want of its offsets."""
         if view.is_entire and table.adjoining and isinstance(documents.lacking, bool):
             # The stored offsets have summed the lengths already.
-            def starts(rows: np.ndarray) -> np.ndarray:
-                return table.spans(IDS, rows, table.pages())[0] + rows * documents.lacking
-
-            marks = stretches(-(-len(view) // stride), size=max(STRETCH // stride, 1))
-            last = np.array([len(view) - 1])
-            parts = [starts(numbers * stride) for numbers in marks]
-            self._marks = np.concatenate([*parts, starts(last) + documents.lengths(last)])
+            self._table, self._added = table, documents.lacking
+            self._firsts, starts = table.landmarks(IDS)
+            self._starts = starts + self._firsts * self._added
+            counts = np.diff(-(-self._firsts // stride))
+            self._marks = np.append(self._starts[:-1].repeat(counts), self._starts[-1])
+            self._unread = np.ones(len(counts), bool)
         else:
             sums = [
                 np.add.reduceat(documents.lengths(places), np.arange(0, len(places), stride))
@@ -76,12 +77,29 @@ class EndToEnd(Layout):
         self.blocks = -(-int(self._marks[-1]) // length)
 
     def contents(self, blocks: np.ndarray) -> Contents:
+        if self._unread.any():
+            self._read_marks(blocks * self._length)
         starts, stops, skips = _around(self._marks, self._stride, self._count, self._length, blocks)
         places, edges = _runs(starts, stops)
         return Contents(places, edges, skips)
 
     def neighbourhoods(self, blocks: int) -> np.ndarray:
         return np.arange(0, self.blocks, blocks)
+
+    def _read_marks(self, tokens: np.ndarray) -> None:
+        """Put right those in and next to the shards that hold the blocks which start here."""
+        size, inner = len(self._starts), self._starts[1:-1]
+        opened = np.bincount(inner.searchsorted(tokens, "right"), minlength=size)
+        closed = np.bincount(inner.searchsorted(tokens + self._length, "right") + 1, minlength=size)
+        shards = np.flatnonzero((np.cumsum(opened - closed)[:-1] > 0) & self._unread)
+        if len(shards):
+            lows, highs = self._firsts[shards], self._firsts[shards + 1]
+            stops = np.minimum(-(-highs // self._stride) + 1, len(self._marks) - 1)
+            marks, _ = _runs(lows // self._stride, stops)
+            rows = marks * self._stride
+            starts, _ = self._table.spans(IDS, rows, self._table.pages())
+            self._marks[marks] = starts + rows * self._added
+            self._unread[shards] = False
 
 
 class Fitted(Layout):

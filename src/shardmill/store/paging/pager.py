@@ -167,16 +167,16 @@ def _by_block(
         while start < stop:
             block = blocks.holding(start)
             if parts and parts[0].block.first != block.first:
-                yield _rounded(parts)
+                yield _rounded(parts, gap)
                 parts = []
             low, high = (start - block.first) * size, (stop - block.first) * size
             parts.append(Part(block, low - low % SECTOR, min(high + -high % SECTOR, block.size)))
             start = block.first + block.size // size
-    yield _rounded(parts)
+    yield _rounded(parts, gap)
 
 
-def _rounded(parts: list[Part]) -> list[Part]:
+def _rounded(parts: list[Part], gap: int) -> list[Part]:
     """The whole block, if little of it is left out: that needs no checksums of sectors."""
     block = parts[0].block
     read = sum(part.high - part.low for part in parts)
-    return [Part.all_of(block)] if 8 * read >= 7 * block.size else parts
+    return [Part.all_of(block)] if 8 * read >= 7 * block.size or block.size <= gap else parts

@@ -90,6 +90,9 @@ class StoredTable(Table):
     def item_reader(self, name: str) -> Callable[[int], np.ndarray]:
         return self._array("values", name).item if self.direct else super().item_reader(name)
 
+    def landmarks(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        return self._shard_first, self._array("values", name).piece_first
+
     def locate(self, name: str, rows: np.ndarray, pages: Pages) -> np.ndarray:
         return _locate(self._array("values", name), rows, pages)
 
