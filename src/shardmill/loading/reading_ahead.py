@@ -13,6 +13,7 @@ from shardmill.loading.view import View
 from shardmill.store.pages import Pages
 
 _ROWS_AT_ONCE = 1 << 20
+_QUICKLY_PLANNED = 1 << 18
 
 
 class ReadAhead:
@@ -28,12 +29,25 @@ class ReadAhead:
         self._step = 0
         """The first that reaches into a window which is not planned yet."""
         self._windows: dict[int, Future[Pages]] = {}
+        self._spare = view.table.pages(private=True)
+        if view.table.remote:
+            self._alone = size // ranks.size > _QUICKLY_PLANNED
+        else:
+            self._alone = view.is_entire or not view.table.compressed
+        """Whether the first batch reads its own rows. Else it waits for its window's plan, so as
+        not to ask a server twice, or unpack blocks that the cache has."""
 
     def pages(self, positions: np.ndarray) -> Callable[[], Pages]:
         """What gives the pages of a chunk. Chunks must be asked for in their order."""
+        if self._alone:
+            self._alone, pages = False, self._spare
+            return lambda: pages
         low, high = (positions[[0, -1]] // self._size).tolist()
-        submit = partial(threads.pool("window", 1).submit, self._plan)
-        self._windows = {n: self._windows.get(n) or submit(n) for n in range(low, high + 2)}
+        for number in range(low, high + 2):
+            if number not in self._windows:
+                pages, self._spare = self._spare, self._view.table.pages(private=True)
+                self._windows[number] = threads.pool("window", 1).submit(self._plan, number, pages)
+        self._windows = {n: window for n, window in self._windows.items() if n >= low}
         return partial(self._joined, [self._windows[n] for n in range(low, high + 1)])
 
     def _joined(self, windows: list[Future[Pages]]) -> Pages:
@@ -44,10 +58,9 @@ class ReadAhead:
             pages.borrow(window.result())
         return pages
 
-    def _plan(self, number: int) -> Pages:
+    def _plan(self, number: int, pages: Pages) -> Pages:
         table, steps = self._view.table, self._epoch.steps
         start, stop = number * self._size, (number + 1) * self._size
-        pages = table.pages(private=True)
         pages.expect(self._expected)
         while self._step < steps.count:
             last = min(self._step + self._stride, steps.count)

@@ -129,11 +129,14 @@ class Files:
     @contextmanager
     def _open(self, name: str) -> Iterator[int]:
         try:
-            with (self.folder / name).open("rb", buffering=0) as file:
-                size, expected = os.fstat(file.fileno()).st_size, self.manifest.files[name].size
+            descriptor = os.open(f"{self.folder}/{name}", os.O_RDONLY)
+            try:
+                size, expected = os.fstat(descriptor).st_size, self.manifest.files[name].size
                 if size != expected:
                     raise self.damaged(name, f"has {size:,} bytes and should have {expected:,}")
-                yield file.fileno()
+                yield descriptor
+            finally:
+                os.close(descriptor)
         except FileNotFoundError:
             raise self.damaged(name, "is missing") from None
         except OSError as error:

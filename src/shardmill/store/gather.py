@@ -45,6 +45,25 @@ def look_up(
 
 
 @kernel
+def merge_near(starts: np.ndarray, stops: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """Fewer spans that hold these. Most that start within one stretch of `width` become one."""
+    lows, highs, count = np.empty_like(starts), np.empty_like(starts), 0
+    stretches, places = np.full(1 << 16, -1), np.empty(1 << 16, np.int64)
+    shift = int(np.log2(width))
+    for i in range(len(starts)):
+        if starts[i] < stops[i]:
+            stretch = starts[i] >> shift
+            slot = stretch & 0xFFFF
+            if stretches[slot] != stretch:
+                stretches[slot], places[slot] = stretch, count
+                lows[count], highs[count] = starts[i], stops[i]
+                count += 1
+            at = places[slot]
+            lows[at], highs[at] = min(lows[at], starts[i]), max(highs[at], stops[i])
+    return lows[:count].copy(), highs[:count].copy()
+
+
+@kernel
 def locate(
     first: np.ndarray, addresses: np.ndarray, item_bytes: int, items: np.ndarray
 ) -> np.ndarray:

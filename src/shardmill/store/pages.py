@@ -16,6 +16,8 @@ Found = tuple[np.ndarray, np.ndarray]
 """The `first` and `addresses` that the kernels in `gather` take."""
 
 _MAPPERS = 8
+_MANY_SPANS, _NEAR_BYTES = 1 << 14, 1 << 15
+"""More spans than a window has of large rows are merged with near ones, and so sorted faster."""
 
 
 class Pages:
@@ -89,7 +91,10 @@ class CopiedPages(Pages):
         return held.first, held.addresses
 
     def want(self, blocks: Blocks, starts: np.ndarray, stops: np.ndarray | None) -> None:
-        self._wanted.setdefault(blocks, []).append((starts, starts + 1 if stops is None else stops))
+        stops = starts + 1 if stops is None else stops
+        if len(starts) > _MANY_SPANS:
+            starts, stops = gather.merge_near(starts, stops, -(-_NEAR_BYTES // blocks.item_bytes))
+        self._wanted.setdefault(blocks, []).append((starts, stops))
 
     def start(self) -> None:
         for blocks in sorted(self._wanted, key=lambda blocks: blocks.bytes):

@@ -83,7 +83,8 @@ class RemoteFiles(Files):
         """A whole file in stretches. It raises after the last if they are not as written."""
         file, digest = self.manifest.files[name], xxhash.xxh3_64()
         for offset in range(0, file.size, _READ_BYTES):
-            digest.update(data := self.read(name, offset, min(_READ_BYTES, file.size - offset)))
+            data = self.read(name, offset, min(_READ_BYTES, file.size - offset))
+            digest.update(data.data)
             yield data
         if digest.hexdigest() != file.checksum:
             raise self.damaged(name, "is damaged: its checksum does not match")
@@ -109,7 +110,9 @@ class RemoteFiles(Files):
     def _asset_bytes(self, name: str) -> bytes:
         file = self.manifest.files[name]
         key = f"{file.checksum}-{file.size}"
-        return self.cache.fetch([key], lambda _: [b"".join(self._content(name))])[0].tobytes()
+        return self.cache.fetch([key], lambda _: [b"".join(p.data for p in self._content(name))])[
+            0
+        ].tobytes()
 
     def _read_manifest(self) -> Manifest:
         try:

@@ -75,8 +75,13 @@ class Pager:
             files, packed = block.files, bool(block.piece.sizes)
             # Whole blocks have the same keys in every epoch, so the next one finds them all.
             hoard = expected >= 0.9 * self._size and files.keeps(self._size)
-            divisible = block.piece.sums is not None and not hoard
-            cut = scattered and not divisible and (not packed or blocks.bytes > UNPACKED_BYTES / 2)
+            # Small rows all over a block would take a request each.
+            crumbs = (
+                len(parts) > 2 and not self._large_rows and min(map(_size, parts)) <= 2 * SECTOR
+            )
+            divisible = block.piece.sums is not None and not (hoard or crumbs)
+            costly = blocks.bytes > UNPACKED_BYTES / 2 if packed else hoard or not crumbs
+            cut = scattered and costly and not divisible
             parts = parts if divisible or cut else [Part.all_of(block)]
             pages += (own := [Page(part, blocks.item_bytes) for part in parts])
             if cut:
@@ -147,6 +152,10 @@ def _fill(work: list[tuple[_Read, list[ref[Page]], _Recent | None]]) -> None:
                     recent.add(page)
 
 
+def _size(part: Part) -> int:
+    return part.high - part.low
+
+
 def _bytes(blocks: Blocks, starts: np.ndarray, stops: np.ndarray) -> int:
     return int((stops - starts).sum()) * blocks.item_bytes
 
@@ -162,21 +171,22 @@ def _by_block(
     starts, stops, size = np.sort(starts), np.sort(stops), blocks.item_bytes
     apart = np.flatnonzero(starts[1:] - stops[:-1] > max(gap, SECTOR) // size)
     runs = starts[np.append(0, apart + 1)].tolist(), stops[np.append(apart, -1)].tolist()
-    parts: list[Part] = []
+    parts, end = list[Part](), 0
     for start, stop in zip(*runs, strict=True):
         while start < stop:
-            block = blocks.holding(start)
-            if parts and parts[0].block.first != block.first:
-                yield _rounded(parts, gap)
-                parts = []
+            if start >= end:
+                if parts:
+                    yield _rounded(parts, gap)
+                block, parts = blocks.holding(start), []
+                end = block.first + block.size // size
             low, high = (start - block.first) * size, (stop - block.first) * size
             parts.append(Part(block, low - low % SECTOR, min(high + -high % SECTOR, block.size)))
-            start = block.first + block.size // size
+            start = end
     yield _rounded(parts, gap)
 
 
 def _rounded(parts: list[Part], gap: int) -> list[Part]:
     """The whole block, if little of it is left out: that needs no checksums of sectors."""
     block = parts[0].block
-    read = sum(part.high - part.low for part in parts)
+    read = sum(map(_size, parts))
     return [Part.all_of(block)] if 8 * read >= 7 * block.size or block.size <= gap else parts
