@@ -70,7 +70,8 @@ def _moments(cube: np.ndarray) -> np.ndarray:
         spread = squared - total * total / size
         count = np.full(len(channels), size)
         return np.array([count, total / size, spread, channels.min(1), channels.max(1)])
-    values = channels.astype(np.float64, order="C")
+    # NumPy is quick along the axis that is contiguous, so long as that is long.
+    values = channels.astype(np.float64, order="C" if len(channels) < 200 else "F")
     count = np.full(len(values), values.shape[1])
     least, greatest = values.min(1, initial=np.inf), values.max(1, initial=-np.inf)
     if gaps := not np.isfinite([least, greatest]).all():

@@ -80,7 +80,10 @@ def test_numbers_are_the_nearest_floats(decimal):
 
 def test_any_other_cell_is_a_gap_or_is_left():
     draw = random.Random(0)
-    cells = ["".join(draw.choices("0189.,+-e /:é", k=draw.randrange(11))) for _ in range(30_000)]
+    cells = ["".join(draw.choices("0189.,+-e /:é", k=draw.randrange(11))) for _ in range(20_000)]
+    for number in (f"{draw.uniform(-99, 99):.{n % 20}{draw.choice('ef')}}" for n in range(20_000)):
+        at = draw.randrange(len(number))
+        cells.append(number[:at] + draw.choice("09.-+e/:é") + number[at + draw.randrange(2) :])
     for cell, value in zip(cells, read(cells), strict=True):
         if cell.strip() in ("", "-", "."):
             assert math.isnan(value)

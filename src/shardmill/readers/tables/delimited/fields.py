@@ -23,8 +23,8 @@ from shardmill.base.jit import (
 from shardmill.readers.tables.layout import SPACES, Layout
 
 _LF, _CR, _QUOTE, _SPACE, _TAB = b'\n\r" \t'
-_PADDING = b"\n" * 128
-"""It ends the last record, and lets the kernels read ahead with no check."""
+_MARGIN = 128
+"""The line feeds on each side of the text. They end its last record, and spare kernels checks."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Fields:
 
     @property
     def codes(self) -> np.ndarray:
-        return np.frombuffer(self.data, np.uint8)
+        return np.frombuffer(self.data, np.uint8, offset=_MARGIN)
 
     def texts(self, numbers: np.ndarray) -> pa.Array:
         """Some fields without their quotes. Raises `UnicodeError` unless they are UTF-8."""
@@ -80,8 +80,8 @@ class Fields:
 
 def split(parts: Sequence[bytes | memoryview], layout: Layout, last: bool = True) -> Fields:
     """Unless these are a file's `last` bytes, a record that may go on after them is left out."""
-    data = b"".join([*parts, _PADDING])
-    codes, size = np.frombuffer(data, np.uint8), len(data) - len(_PADDING)
+    data = b"".join([b"\n" * _MARGIN, *parts, b"\n" * _MARGIN])
+    codes, size = np.frombuffer(data, np.uint8, offset=_MARGIN), len(data) - 2 * _MARGIN
     marks = ord(layout.separator), _TAB if layout.separator == SPACES else ord(layout.separator)
     separators, line_ends = _count(codes, size, *marks)
     spans = np.empty((separators + line_ends + len(layout.names), 2), np.int32)

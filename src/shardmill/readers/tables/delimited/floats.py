@@ -16,7 +16,6 @@ _EACH_BYTE = 0x0101010101010101
 _EXACT = 2**53
 """Below it, every whole number is a float."""
 _LEAST_POWER, _MOST_POWER = -280, 22
-_ROWS_IN_CACHE = 128
 
 _GAPS = np.array([int.from_bytes(gap.encode() + b"\1", "little") for gap in USUAL_GAPS])
 _TENS = np.array([10**power for power in range(20)], np.uint64)
@@ -44,7 +43,8 @@ def floats(
     `rows` gives each row's first field.
     """
     values, plain = np.empty((len(columns), len(rows))), np.ones(len(columns), bool)
-    places, room = np.array(columns, np.int64), tuple(np.empty((3, _ROWS_IN_CACHE), np.int64))
+    at_once = 128 if len(columns) < 100 else 16  # The rows stay in the cache from column to column.
+    places, room = np.array(columns, np.int64), tuple(np.empty((5, at_once), np.int64))
     text = fields.codes, fields.spans, fields.quotes
     _read(*text, rows, places, ord(decimal), values, plain, room)
     return values, plain
@@ -95,6 +95,36 @@ def _short(word: int, size: int, decimal: int) -> float:
 
 
 @part
+def _last_digits(stop: int, size: int) -> int:
+    """The bytes before `stop` less the code of 0, of which all but the last `size` are cleared."""
+    half = 32 - 4 * min(max(size, 0), 8)  # One shift cannot be by all 64 bits.
+    return (load_word(stop - 8) ^ (0x30 * _EACH_BYTE)) & (-1 << half << half)
+
+
+@part
+def _long(start: int, size: int, decimal: int) -> tuple[int, int]:
+    """Up to 7 digits, a decimal mark, more digits and maybe an exponent such as e-05, as a whole
+    number and a power of ten. Anything else gets a power that `_scaled` refuses."""
+    exponent, end = 0, load_word(start + size - 8) >> 32
+    if (end & 0xFF) | 0x20 == _E and (end >> 8) & 0xFF in (_PLUS, _MINUS):
+        digits = _last_digits(start + size, 2)
+        if not _others(digits):
+            sign = -1 if (end >> 8) & 0xFF == _MINUS else 1
+            exponent, size = sign * _value(digits), size - 4
+    head, stop = load_word(start) ^ (0x30 * _EACH_BYTE), start + size
+    mark = trailing_zeros(_others(head)) & 56
+    places = min(max(size - 1 - (mark >> 3), 0), 19)
+    low, middle = _last_digits(stop, places), _last_digits(stop - 8, places - 8)
+    high, whole = _last_digits(stop - 16, places - 16), _value(head << 1 << (63 - mark))
+    number = np.uint64(whole) * _TENS[places] + np.uint64(_value(high)) * _TENS[16]
+    number += np.uint64(_value(middle) * 10**8 + _value(low))
+    sound = ((head >> mark) & 0xFF == decimal ^ 0x30) & (size == (mark >> 3) + 1 + places)
+    sound &= (_others(low) | _others(middle) | _others(high) == 0) & (places > 0)
+    sound &= np.uint64(whole) < _TENS[19 - places]
+    return np.int64(number), exponent - places if sound else _MOST_POWER + 1
+
+
+@part
 def _digits(address: int, number: np.uint64) -> tuple[int, np.uint64]:
     """Where a run of digits ends, and `number` with them added. Past 19 digits, it ends early."""
     while True:
@@ -111,7 +141,7 @@ def _digits(address: int, number: np.uint64) -> tuple[int, np.uint64]:
 @part
 def _scaled(number: np.uint64, power: int) -> float:
     """The float nearest to `number` times ten to `power`, or infinity where that is in doubt."""
-    if number < _TENS[12] and abs(power) <= _MOST_POWER:  # One operation on exact floats.
+    if number < _TENS[14] and abs(power) <= _MOST_POWER:  # One operation on exact floats.
         return float(number / _FLOAT_TENS[-power] if power < 0 else number * _FLOAT_TENS[power])
     if not _LEAST_POWER <= power <= _MOST_POWER or number == 0:
         return np.inf
@@ -168,23 +198,34 @@ def _read(
     decimal: int,
     values: np.ndarray,
     plain: np.ndarray,
-    room: tuple[np.ndarray, np.ndarray, np.ndarray],
+    room: tuple[np.ndarray, ...],
 ) -> None:
-    base, (words, sizes, signs) = np.int64(codes.ctypes.data), room
+    """Each cell goes to the quickest of `_short`, `_long` and `_any` that can read it. Small loops
+    that each do one thing let the processor work on many cells at once."""
+    base, (starts, sizes, signs, words, powers) = np.int64(codes.ctypes.data), room
     for top in range(0, len(rows), len(words)):
         some = rows[top : top + len(words)]
         for number in range(len(columns)):
             if not plain[number]:
                 continue
-            column, out, others = columns[number], values[number, top:], 0
+            column, out, others, long = columns[number], values[number, top:], 0, 0
             for row in range(len(some)):
                 start, stop = content(codes, spans, quotes, some[row] + column)
                 minus = codes[np.uint64(start)] == _MINUS
-                words[row], sizes[row] = load_word(base + start + minus), stop - start - minus
-                signs[row] = minus
+                starts[row], sizes[row] = base + start + minus, stop - start - minus
+                signs[row], words[row] = minus, load_word(base + start + minus)
             for row in range(len(some)):
-                value = _short(words[row], sizes[row], decimal)
-                out[row], others = -value if signs[row] else value, others + (value == np.inf)
+                value = _short(words[row], sizes[row], decimal) * (1 - 2 * signs[row])
+                out[row] = value if sizes[row] else np.nan
+                others += (abs(value) == np.inf) & (sizes[row] != 0)
+                long += sizes[row] > 8
+            if 4 * long > len(some):
+                for row in range(len(some)):
+                    words[row], powers[row] = _long(starts[row], sizes[row], decimal)
+                for row in range(len(some)):
+                    if sizes[row] > 8:
+                        value = _scaled(np.uint64(words[row]), powers[row])
+                        out[row] = value * (1 - 2 * signs[row]) if value < _EXACT else np.inf
             for row in range(len(some) if others else 0):
                 if np.isinf(out[row]):
                     start, stop = content(codes, spans, quotes, some[row] + column)
