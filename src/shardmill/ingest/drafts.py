@@ -82,7 +82,7 @@ class Drafting:
         return drafts
 
     def _write(self, split: str, table: pa.Table, folder: Path, stem: str) -> Draft:
-        values, columns, ids = {}, {}, {}
+        values, columns, ids = {}, {}, dict[Any, int]()
         _check_names(table.column_names)
         traits = self.traits_of(table.schema)
         for name in table.column_names:

@@ -208,7 +208,7 @@ def _split(
 
 
 @part
-def content(codes: np.ndarray, spans: np.ndarray, quotes: bool, field: int) -> tuple[int, int]:
+def content(codes: np.ndarray, spans: np.ndarray, quotes: bool, field: int) -> tuple[Any, Any]:
     """Where a field starts and stops within its quotes."""
     start, stop = np.int64(spans[np.uint64(field), 0]), np.int64(spans[np.uint64(field), 1])
     if quotes and codes[np.uint64(start)] == _QUOTE:

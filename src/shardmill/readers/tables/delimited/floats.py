@@ -7,7 +7,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from shardmill.base.jit import instruction, lean_kernel, load_word, part, trailing_zeros
+from shardmill.base.jit import instruction, lean_kernel, load_word, part, prefetch, trailing_zeros
 from shardmill.readers.tables.delimited.fields import Fields, content
 from shardmill.readers.tables.numbers import USUAL_GAPS
 
@@ -16,6 +16,7 @@ _EACH_BYTE = 0x0101010101010101
 _EXACT = 2**53
 """Below it, every whole number is a float."""
 _LEAST_POWER, _MOST_POWER = -280, 22
+_ROWS_IN_CACHE = 64
 
 _GAPS = np.array([int.from_bytes(gap.encode() + b"\1", "little") for gap in USUAL_GAPS])
 _TENS = np.array([10**power for power in range(20)], np.uint64)
@@ -43,8 +44,7 @@ def floats(
     `rows` gives each row's first field.
     """
     values, plain = np.empty((len(columns), len(rows))), np.ones(len(columns), bool)
-    at_once = 128 if len(columns) < 100 else 16  # The rows stay in the cache from column to column.
-    places, room = np.array(columns, np.int64), tuple(np.empty((5, at_once), np.int64))
+    places, room = np.array(columns, np.int64), tuple(np.empty((5, _ROWS_IN_CACHE), np.int64))
     text = fields.codes, fields.spans, fields.quotes
     _read(*text, rows, places, ord(decimal), values, plain, room)
     return values, plain
@@ -102,7 +102,7 @@ def _last_digits(stop: int, size: int) -> int:
 
 
 @part
-def _long(start: int, size: int, decimal: int) -> tuple[int, int]:
+def _long(start: int, size: int, decimal: int) -> tuple[np.int64, int]:
     """Up to 7 digits, a decimal mark, more digits and maybe an exponent such as e-05, as a whole
     number and a power of ten. Anything else gets a power that `_scaled` refuses."""
     exponent, end = 0, load_word(start + size - 8) >> 32
@@ -176,7 +176,7 @@ def _any(codes: np.ndarray, start: int, stop: int, decimal: int) -> float:
         first = at + 1 + ((sign == _MINUS) | (sign == _PLUS))
         end, exponent = _digits(first, np.uint64(0))
         if 0 < end - first < 4:
-            at, power = end, power + np.int64(exponent) * (-1 if sign == _MINUS else 1)
+            at, power = end, power + int(np.int64(exponent)) * (-1 if sign == _MINUS else 1)
     if count and at == base + stop:
         value = _scaled(number, power)
         return value * (1 - 2 * (codes[start] == _MINUS)) if value < _EXACT else np.inf
@@ -214,6 +214,9 @@ def _read(
                 minus = codes[np.uint64(start)] == _MINUS
                 starts[row], sizes[row] = base + start + minus, stop - start - minus
                 signs[row], words[row] = minus, load_word(base + start + minus)
+                if len(columns) > 50:  # The processor does not foresee such long strides.
+                    prefetch(base + start + 64, 1)
+                    prefetch(np.int64(spans.ctypes.data) + 8 * (some[row] + column) + 64, 1)
             for row in range(len(some)):
                 value = _short(words[row], sizes[row], decimal) * (1 - 2 * signs[row])
                 out[row] = value if sizes[row] else np.nan

@@ -57,12 +57,12 @@ def read_bodies(
     starts = np.cumsum([0, *(body.count(b"\n") for body in bodies[:-1])])
     if fields.bad_quote is not None:
         owner = starts.searchsorted(fields.bad_quote, "right") - 1
-        raise _bad_quote(files[owner], fields.bad_quote - starts[owner] + top)
+        raise _bad_quote(files[int(owner)], fields.bad_quote - starts[owner] + top)
     firsts = fields.lines.searchsorted(starts)
     if (inside := fields.lines[firsts] != starts).any():  # The next file closed the quote.
         owner = inside.argmax() - 1
         line = fields.lines[firsts[owner + 1] - 1]
-        raise _bad_quote(files[owner], line - starts[owner] + top)
+        raise _bad_quote(files[int(owner)], line - starts[owner] + top)
     owners = np.arange(len(files)).repeat(np.diff(firsts, append=len(fields.lines) - 1))
     places = Cells({}, files, owners, fields.lines[:-1] - starts[owners] + top)
     counts[_TITLE_ROWS] += layout.titles * len(files)
