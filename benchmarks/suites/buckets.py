@@ -1,7 +1,7 @@
 """Copying a prefix of an S3 bucket, and bringing the copy up to date.
 
-The server is SeaweedFS on loopback, and shares the cores. "Small" is 5,000 JPEGs of 64×64 in 100
-folders, and "large" 8 objects of 64 MiB. Times are those of whole commands, with their start-up:
+The server is SeaweedFS on loopback, and shares the cores. "Small" is 3,000 JPEGs of 64×64 in 60
+folders, and "large" 4 objects of 64 MiB. Times are those of whole commands, with their start-up:
 `shardmill stage download`, `s5cmd sync`, `rclone sync` with 32 transfers, and a script that calls
 s3fs's `get`. With 30 ms of delay, a proxy stands before the server. An update has one object in a
 hundred overwritten. The last lines are whole builds with a running Prefect server, in which DVC
@@ -33,7 +33,8 @@ from shardmill.params import SECTIONS
 from shardmill.workspace.create import complete
 from tests import s3
 
-SMALL, LARGE, TINY = 5000, 8, 100
+SCALE = float(os.environ.get("SHARDMILL_SCALE", 1))
+SMALL, LARGE, TINY = int(3000 * SCALE), max(1, int(4 * SCALE)), 100
 S3FS = "import s3fs, sys; s3fs.S3FileSystem().get(sys.argv[1], sys.argv[2], recursive=True)"
 once = partial(seconds, repeats=1, warm=False)
 
@@ -46,7 +47,7 @@ def run(scratch: Path) -> None:
     clients = {name: str(value) for name, value in s3.client_environment(scratch).items()}
     with (
         private_tools(scratch),
-        s3.running(shutil.which("weed"), "inputs") as address,
+        s3.running(shutil.which("weed"), "inputs", volumes=50) as address,
         patch.dict(os.environ, clients, AWS_ENDPOINT_URL=address),
     ):
         store = S3Store("inputs", client_options={"allow_http": True})

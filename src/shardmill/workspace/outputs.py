@@ -13,6 +13,7 @@ import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import filterfalse
 from pathlib import Path
 
 import xxhash
@@ -28,11 +29,13 @@ _ANY = "any"
 
 def files(folder: Path) -> dict[str, str]:
     """The size and time of each file by its path from `folder`, which may be one file: `.`."""
-    found = [] if folder.is_dir() or not os.path.lexists(folder) else [folder]
+    statuses = {} if folder.is_dir() or not os.path.lexists(folder) else {".": folder.lstat()}
+    # A `Path` for each file would take most of the time.
     for parent, folders, names in os.walk(folder):
+        lead = f"{parent}/"[len(str(folder)) + 1 :]
         links = [name for name in folders if Path(parent, name).is_symlink()]
-        found += [Path(parent, name) for name in names + links if not _LITTER.fullmatch(name)]
-    statuses = {file.relative_to(folder).as_posix(): file.lstat() for file in found}
+        for name in filterfalse(_LITTER.fullmatch, names + links):
+            statuses[lead + name] = os.lstat(f"{parent}/{name}")
     return {name: f"{status.st_size} {status.st_mtime_ns}" for name, status in statuses.items()}
 
 
