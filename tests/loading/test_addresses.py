@@ -261,6 +261,24 @@ def test_a_dataset_that_is_uploaded_anew_does_not_mix_with_the_old(server, root,
             use()
 
 
+def test_packing_reads_only_the_offsets_of_the_shards_in_use(server):
+    blocks = opened(server, "texts")["train"].packed(512)
+    assert len(blocks[-1]["input_ids"]) == 512
+    *earlier, last = (f"texts/{shard.path}" for shard in blocks.table.manifest.splits["train"])
+    assert earlier and {request.path for request in server.log[1:]} == {last}
+
+
+def test_the_manuals_example_runs(server, tmp_path, monkeypatch):
+    server.folder, random = tmp_path, np.random.default_rng(0)
+    rows = {"features": random.random((900, 5), np.float32), "label": np.arange(900) % 4}
+    support.write(tmp_path / "data/shards/synthetic", {"train": rows})
+    entry = {"dataset": "synthetic", "scheme": "iid", "clients": 10}
+    support.run_entry("partition", tmp_path, tmp_path / "data/partitions/synthetic-10", **entry)
+    code = support.doc_blocks("docs/buckets.md", "python")[0]
+    exec(code.replace("s3://my-bucket", server.at("http")[0]), found := {})
+    assert found["rows"] == 90
+
+
 def test_the_tokenizer_comes_along_checked(server, tmp_path):
     (tmp_path / "lines.txt").write_text("the cat sat\nthe dog ran off\n")
     entry = {"input": "lines.txt", "reader": "lines", "tokenizer": "words"}

@@ -21,6 +21,8 @@ FETCHED_BYTES = 64 << 20
 
 _GAP = 48 << 10
 """Reading so many bytes that nobody wants costs less than another request."""
+_GAP_OF_SMALL_ROWS = 256 << 10
+"""Between single small rows, each of which would take a request."""
 _LARGE_ROW = 15_000
 _REQUEST_BYTES = 2 << 20
 _SMALL_ARRAY = 32 << 20
@@ -62,8 +64,16 @@ class Pager:
         A page that nobody holds any more when its turn comes is not read.
         """
         small = blocks.bytes <= min(expected / 32, _SMALL_ARRAY)
-        minor = self._large_rows and blocks.bytes < self._size / 8
-        wanted = list(_by_block(blocks, starts, stops, 0 if minor else _GAP, small))
+        minor = blocks.bytes < self._size / 8
+        if self._large_rows:
+            gaps = (0, 0) if minor else (_GAP, _GAP)
+        else:
+            gaps = _GAP, _GAP if minor else _GAP_OF_SMALL_ROWS
+        if small:
+            edges = blocks.piece_first
+            starts = edges[edges.searchsorted(starts, "right") - 1]
+            stops = edges[edges.searchsorted(stops)]
+        wanted = list(_by_block(blocks, _runs(starts, stops, blocks.item_bytes, *gaps), gaps[0]))
         touched = sum(parts[0].block.size for parts in wanted)
         scattered = expected > 0 and not small and _bytes(blocks, starts, stops) < touched / 3
         pages, requests = [], _Requests()
@@ -75,13 +85,9 @@ class Pager:
             files, packed = block.files, bool(block.piece.sizes)
             # Whole blocks have the same keys in every epoch, so the next one finds them all.
             hoard = expected >= 0.9 * self._size and files.keeps(self._size)
-            # Small rows all over a block would take a request each.
-            crumbs = (
-                len(parts) > 2 and not self._large_rows and min(map(_size, parts)) <= 2 * SECTOR
-            )
-            divisible = block.piece.sums is not None and not (hoard or crumbs)
-            costly = blocks.bytes > UNPACKED_BYTES / 2 if packed else hoard or not crumbs
-            cut = scattered and costly and not divisible
+            divisible = block.piece.sums is not None and not hoard
+            cut = scattered and not divisible
+            cut &= blocks.bytes > UNPACKED_BYTES / 2 if packed else not parts[0].is_whole
             parts = parts if divisible or cut else [Part.all_of(block)]
             pages += (own := [Page(part, blocks.item_bytes) for part in parts])
             if cut:
@@ -152,27 +158,28 @@ def _fill(work: list[tuple[_Read, list[ref[Page]], _Recent | None]]) -> None:
                     recent.add(page)
 
 
-def _size(part: Part) -> int:
-    return part.high - part.low
-
-
 def _bytes(blocks: Blocks, starts: np.ndarray, stops: np.ndarray) -> int:
     return int((stops - starts).sum()) * blocks.item_bytes
 
 
-def _by_block(
-    blocks: Blocks, starts: np.ndarray, stops: np.ndarray, gap: int, whole_pieces: bool
-) -> Iterator[list[Part]]:
-    """The parts of each block that hold the spans, none of which is empty."""
-    if whole_pieces:
-        edges = blocks.piece_first
-        starts = edges[edges.searchsorted(starts, "right") - 1]
-        stops = edges[edges.searchsorted(stops)]
-    starts, stops, size = np.sort(starts), np.sort(stops), blocks.item_bytes
-    apart = np.flatnonzero(starts[1:] - stops[:-1] > max(gap, SECTOR) // size)
-    runs = starts[np.append(0, apart + 1)].tolist(), stops[np.append(apart, -1)].tolist()
-    parts, end = list[Part](), 0
-    for start, stop in zip(*runs, strict=True):
+def _runs(
+    starts: np.ndarray, stops: np.ndarray, item_bytes: int, gap: int, gap_of_short: int
+) -> Iterator[tuple[int, int]]:
+    """Rising spans that hold these, none of which is empty, and the gaps up to so many bytes."""
+    starts, stops = np.sort(starts), np.sort(stops)
+    apart = np.flatnonzero(starts[1:] - stops[:-1] > SECTOR // item_bytes)
+    starts, stops = starts[np.append(0, apart + 1)], stops[np.append(apart, -1)]
+    short = (stops - starts) * item_bytes <= 2 * SECTOR
+    bridged = np.where(short[1:] & short[:-1], gap_of_short, gap)
+    apart = np.flatnonzero((starts[1:] - stops[:-1]) * item_bytes > bridged)
+    starts, stops = starts[np.append(0, apart + 1)], stops[np.append(apart, -1)]
+    return zip(starts.tolist(), stops.tolist(), strict=True)
+
+
+def _by_block(blocks: Blocks, runs: Iterator[tuple[int, int]], gap: int) -> Iterator[list[Part]]:
+    """The parts of each block that hold some rising spans."""
+    parts, end, size = list[Part](), 0, blocks.item_bytes
+    for start, stop in runs:
         while start < stop:
             if start >= end:
                 if parts:
@@ -188,5 +195,5 @@ def _by_block(
 def _rounded(parts: list[Part], gap: int) -> list[Part]:
     """The whole block, if little of it is left out: that needs no checksums of sectors."""
     block = parts[0].block
-    read = sum(map(_size, parts))
+    read = sum(part.high - part.low for part in parts)
     return [Part.all_of(block)] if 8 * read >= 7 * block.size or block.size <= gap else parts
