@@ -10,6 +10,7 @@ from shardmill.base.atomic import replace_file
 from shardmill.base.terminal import printable
 from shardmill.ingest.keys import code_digest, digest
 from shardmill.ingest.unit_cache import UnitCache
+from shardmill.looking.findings import examine
 from shardmill.store.files import Files
 from shardmill.tasks.layout import HASHES, reports, unit_cache
 
@@ -22,8 +23,6 @@ def write_figures(dataset: Path, root: Path, name: str) -> str:
 
     Only the shards that the last build lacked are read.
     """
-    from shardmill.looking.findings import examine  # numba is slow to import.
-
     cache, used = UnitCache(unit_cache(root, HASHES, name).absolute()), set[str]()
 
     def remember(signature: str, work: Callable[[], Any]) -> Any:
@@ -44,8 +43,6 @@ def write_figures(dataset: Path, root: Path, name: str) -> str:
 def warn_of_leaks(dataset: Path, name: object) -> None:
     """For a build outside a workspace."""
     files = Files(dataset)
-    if "train" in files.manifest.splits and len(files.manifest.splits) > 1:
-        from shardmill.looking.findings import examine
-
-        if warning := examine(files).warning():
-            print(printable(f"shardmill: {name}: {warning} {_ADVICE}"), file=sys.stderr)
+    splits = files.manifest.splits
+    if "train" in splits and len(splits) > 1 and (warning := examine(files).warning()):
+        print(printable(f"shardmill: {name}: {warning} {_ADVICE}"), file=sys.stderr)

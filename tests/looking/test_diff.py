@@ -124,7 +124,7 @@ def test_shards_that_both_have_are_not_read_unless_their_ids_mean_something_else
 
 
 def test_columns_types_and_values_beside_the_labels(command, tmp_path):
-    features = np.arange(8).reshape(4, 2)
+    features = np.arange(8).reshape(4, 2) / 10
     old = {"features": features.astype("f4"), "who": list("abcd"), "gone": np.arange(4)}
     new = {"features": features.astype("f8"), "who": list("abxd"), "fresh": np.arange(4)}
     write(tmp_path / "old", {"train": old, "test": old})

@@ -69,6 +69,8 @@ class Comparison:
         }
         """For the columns whose ids have moved, the new ones: for all values, or by channel."""
 
+        self._akin = bool(self._groups[0]) or meanings[0].inputs == meanings[1].inputs
+        """Whether any row can be in both. Versions with no input in common share none."""
         self.same: list[tuple[Stretch, Stretch]] = []
         """The shards that both versions have."""
         splits = dict.fromkeys([*after.splits, *before.splits])
@@ -80,14 +82,14 @@ class Comparison:
             version.side.need(version.stretches)
             numbers = range(len(version.stretches))
             list(on_all_cores(version.side.files, partial(self._hash, version), numbers))
-        if self._groups[0]:
+        if self._akin:
             pair_all(self.old, self.new)
 
     def _unshared(
         self, old: Files, new: Files, split: str, names: list[str]
     ) -> tuple[list[Stretch], list[Stretch]]:
         before, after = stretches(old, split), stretches(new, split)
-        if self._maps or not self._groups[0]:  # Equal bytes then do not mean equal rows.
+        if self._maps or not self._akin:  # Equal bytes then do not mean equal rows.
             return before, after
         waiting: dict[str, deque[Stretch]] = defaultdict(deque)
         for stretch in before:
@@ -110,22 +112,29 @@ class Comparison:
         version.details[place] = labels & np.uint64(LABEL_BITS) | others >> np.uint64(32)
 
     def _comparable(self, name: str, values: Values, old: bool) -> Values:
-        """With the new version's ids, in a type that holds the values of both."""
+        """With the new version's ids, and in one type for both versions."""
         columns = [each.columns[name] for each in self._manifests if name in each.columns]
         maps = self._maps.get(name)
-        dtype = np.int64 if maps else np.result_type(*(column.dtype for column in columns))
-        items = items_of(values).astype(dtype, copy=bool(maps))
-        for ids, own in (
-            zip(maps, items.reshape(-1, len(maps)).T, strict=True) if maps and old else ()
-        ):
-            if ids is not None:
-                known = (own >= 0) & (own < len(ids))
-                own[known] = ids[own[known]]
+        dtype = np.int64 if maps else _common_type([np.dtype(each.dtype) for each in columns])
+        with np.errstate(over="ignore"):
+            items = items_of(values).astype(dtype, copy=bool(maps))
+        if maps and old:
+            for ids, own in zip(maps, items.reshape(-1, len(maps)).T, strict=True):
+                if ids is not None:
+                    known = (own >= 0) & (own < len(ids))
+                    own[known] = ids[own[known]]
         if not isinstance(values, Ragged):
             return items
         if maps and columns[0].role == "multilabel":
             items = items[np.lexsort((items, np.arange(len(values)).repeat(values.lengths)))]
         return Ragged(items, values.offsets)
+
+
+def _common_type(types: list[np.dtype]) -> np.dtype:
+    """A decimal that was stored in two widths is equal only in the narrower."""
+    if all(dtype.kind == "f" for dtype in types):
+        return min(types, key=lambda dtype: dtype.itemsize)
+    return np.result_type(*types)
 
 
 def _categories(manifest: Manifest) -> dict[str, dict[int, str]]:

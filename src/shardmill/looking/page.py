@@ -20,7 +20,7 @@ from shardmill.partitioning.plan import PartitionPlan
 from shardmill.partitioning.report import Report, measure
 from shardmill.store.files import Files
 
-_SAMPLES, _SAMPLES_IN_SHORT, _SHOWN_REPEATS = 12, 4, 6
+_SAMPLES, _SAMPLES_IN_SHORT, _SHOWN_REPEATS = 12, 3, 6
 _MOST_SAMPLED_SPLITS = 8
 _MOST_CLASSES, _MOST_CLASSES_IN_SHORT, _MOST_CLIENTS = 100, 10, 20
 _BARS = 30

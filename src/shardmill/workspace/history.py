@@ -48,7 +48,15 @@ def output_at(commit: Commit, place: str) -> Iterator[Side]:
 
 def changes_since(root: Path, tag: str | None) -> str:
     """What each dataset and partition holds that it did not in `tag`, for a new tag's message."""
-    commit = Commit(root, f"refs/tags/{tag}") if tag else None
+    try:
+        lines = _all_changes(root, Commit(root, f"refs/tags/{tag}") if tag else None)
+    except (ShardmillError, OSError):  # No reason not to publish.
+        return f"The rows were not compared with those of {tag}, which could not be read."
+    heading = f"Since {tag}:" if lines else f"No row has changed since {tag}."
+    return "\n".join([heading, *lines] if tag else lines)
+
+
+def _all_changes(root: Path, commit: Commit | None) -> list[str]:
     sections, lines = entries(root), []
     for section in ("materialize", "partition"):
         folder = FOLDERS[section]
@@ -58,13 +66,12 @@ def changes_since(root: Path, tag: str | None) -> str:
             place = f"{folder}/{name}"
             try:
                 told = _changes(root, place, commit if name in before else None)
-            except ShardmillError:  # No reason not to publish.
-                told = [f"not compared, since the files of {tag} could not be read"]
+            except ShardmillError:
+                told = ["not compared, since its files could not be read"]
             if told:
                 more = ["…"] * (len(told) > _MOST_LINES)
                 lines += [f"{place}:", *(f"  {line}" for line in told[:_MOST_LINES] + more)]
-    heading = f"Since {tag}:" if lines else f"No row has changed since {tag}."
-    return "\n".join([heading, *lines] if tag else lines)
+    return lines
 
 
 def _changes(root: Path, place: str, commit: Commit | None) -> list[str]:
