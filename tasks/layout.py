@@ -9,6 +9,7 @@ FOLDERS = {
     "partition": "data/partitions",
 }
 REPORTS = "reports"
+FIGURES = f"{REPORTS}/datasets"
 HASHES = "hashes"
 """Beside the sections' unit caches, that for the hashes of each dataset's rows."""
 PARAMS = "params.yaml"
@@ -28,5 +29,7 @@ def unit_cache(root: Path, section: str, name: str) -> Path:
 
 def reports(root: Path, section: str, name: str) -> list[Path]:
     """The files that an entry writes beside its folder."""
-    files = {"materialize": [f"datasets/{name}.json"], "partition": [f"{name}.json", f"{name}.png"]}
-    return [root / REPORTS / file for file in files.get(section, ())]
+    if section == "materialize":
+        return [root / FIGURES / f"{name}.json"]
+    kinds = ("json", "png") if section == "partition" else ()
+    return [root / REPORTS / f"{name}.{kind}" for kind in kinds]

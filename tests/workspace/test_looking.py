@@ -30,8 +30,8 @@ def test_the_manuals_example(server, folder):
         assert printed in said
 
     with Repo(str(work.root)) as repo:
-        shown = repo.metrics.show(revs=["data-v1"])
-    figures = [shown[rev]["data"]["reports/datasets/notes.json"]["data"] for rev in ("data-v1", "")]
+        shown = repo.metrics.show(revs=(tags := ["data-v1", "data-v2"]))
+    figures = [shown[rev]["data"]["reports/datasets/notes.json"]["data"] for rev in tags]
     assert [each["leaked"] for each in figures] == [{"test": 1}, {"test": 0}]
 
     def tables(key):

@@ -169,8 +169,8 @@ def test_a_push_after_growth_uploads_only_the_new_shards(publishing):
     before = uploaded(publishing)
     publishing.arrays(rows=12_500)
     assert "Published data-v2" in publishing.shardmill("build", "--publish")
-    assert len(before) == 11 + 2  # The shards, the manifest and DVC's listing.
-    assert len(uploaded(publishing) - before) == 3 + 2
+    assert len(before) == 11 + 3  # The shards, the manifest, DVC's listing and the figures.
+    assert len(uploaded(publishing) - before) == 3 + 3
 
 
 @pytest.mark.parametrize("packed", [False, True])

@@ -10,7 +10,7 @@ from shardmill.looking.matching import UNPAIRED, Rows, pair
 LABEL_BITS = 0xFFFFFFFF << 32
 """The half of a row's details that stands for its labels."""
 _ALL_BITS = (1 << 64) - 1
-_ROWS_AT_ONCE = 1 << 16
+ROWS_AT_ONCE = 1 << 16
 
 
 class Version(Rows):
@@ -60,8 +60,8 @@ def _outside(partners: np.ndarray, place: slice) -> np.ndarray:
 def _unequal(old: np.ndarray, new: np.ndarray, sources: np.ndarray) -> np.ndarray:
     """Whether each row differs from its source: at all, and in `LABEL_BITS`."""
     found = np.zeros((2, len(new)), bool)
-    for start in range(0, len(new) if len(old) else 0, _ROWS_AT_ONCE):
-        part = slice(start, start + _ROWS_AT_ONCE)
+    for start in range(0, len(new) if len(old) else 0, ROWS_AT_ONCE):
+        part = slice(start, start + ROWS_AT_ONCE)
         bits = old.take(sources[part]) ^ new[part]
         found[0, part], found[1, part] = bits != 0, bits >= 1 << 32
     return found

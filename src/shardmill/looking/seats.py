@@ -8,7 +8,7 @@ import numpy as np
 
 from shardmill.base.errors import ShardmillError
 from shardmill.base.keys import key, row_keys
-from shardmill.looking.changes import Version, pair_all
+from shardmill.looking.changes import ROWS_AT_ONCE, Version, pair_all
 from shardmill.looking.comparing import Comparison
 from shardmill.looking.matching import UNPAIRED
 from shardmill.looking.reading import Row, stretches
@@ -49,13 +49,16 @@ class Seated(Version):
                 self._owners[held.source] = table.owners(np.arange(count := table.rows))
             if len(rows) and not 0 <= rows.min() <= rows.max() < count:
                 raise ShardmillError(f"A partition names rows that {files.folder} lacks. Build it.")
-            if (owners := self._owners.get(held.source)) is not None:
-                self.keys[place] = row_keys(1, rows - owners.searchsorted(owners[rows]))
-                rows = owners[rows]
-            self.keys[place] ^= row_keys(2, own[rows].astype(np.int64, copy=False))
-            self.details[place] = clients[: len(lists)].repeat(lists.lengths)
-            if edits:
-                self.contents[place] = edits[held.source][rows]
+            for start in range(0, len(rows), ROWS_AT_ONCE):
+                some = rows[part := slice(start, start + ROWS_AT_ONCE)]
+                if (owners := self._owners.get(held.source)) is not None:
+                    self.keys[place][part] = row_keys(1, some - owners.searchsorted(owners[some]))
+                    some = owners[some]
+                self.keys[place][part] ^= row_keys(2, own[some].astype(np.int64))
+                holders = lists.offsets[1:].searchsorted(start + np.arange(len(some)), "right")
+                self.details[place][part] = clients[holders]
+                if edits:
+                    self.contents[place][part] = edits[held.source][some]
             if split == TRAIN and RELABELLED in self.plan.counts:
                 noise = LabelNoise(self.plan.common, "", len(files.manifest.classes or ()))
                 self.contents[place] ^= noise.steps(Seats.of(lists)).astype(np.uint64) << 32
@@ -89,6 +92,7 @@ def seated(
     before, after = Seated(old, plans[0], splits, total), Seated(new, plans[1], splits, total)
     before.fill(numbers.pop(0), {})
     after.fill(numbers.pop(), edits)
+    del edits  # Pairing needs its memory.
     pair_all(before, after)
     return before, after, schema | _plan_changes(*plans)
 

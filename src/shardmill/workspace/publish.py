@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from shardmill.base.errors import ShardmillError
-from shardmill.tasks.layout import FOLDERS
+from shardmill.tasks.layout import FIGURES, FOLDERS
 from shardmill.workspace import recovery
 from shardmill.workspace.create import pipeline_files
 from shardmill.workspace.dvc.remote import push, require_remote
@@ -46,7 +46,7 @@ def publish(root: Path, tag: str | None, with_inputs: bool) -> str:
         stages = list(ordered_stages(repo))
         definitions = {stage.relpath for stage in stages}
         locks = {str(Path(file).with_name(LOCK)) for file in definitions if file.endswith(".yaml")}
-        lists = [f"{folder}/.gitignore" for folder in FOLDERS.values()]
+        lists = [f"{folder}/.gitignore" for folder in (*FOLDERS.values(), FIGURES)]
         own = sorted({*pipeline_files(), LOCK, *definitions, *locks, *lists})
         steps = steps_to_commit(repo, root, with_inputs)
         push(repo, [stage.addressing for stage in stages])

@@ -7,10 +7,11 @@ from pathlib import Path
 from ruamel.yaml import YAML, YAMLError
 
 from shardmill.base.atomic import replace_file
+from shardmill.tasks.layout import FIGURES
 from shardmill.workspace.layout import READING, STEPS, TEMPLATE
 
 _DOWNLOAD = "data/raw/${key}"
-_FIGURES = "reports/datasets/${key}.json"
+_FIGURES = FIGURES + "/${key}.json"
 
 
 def upgrade(root: Path) -> None:

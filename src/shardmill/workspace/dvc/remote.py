@@ -57,7 +57,7 @@ class Commit:
         logging.getLogger("dvc").setLevel(logging.CRITICAL)
         with _reading(f"{root} at {self.rev}", "Name a tag, branch or commit that it has."):
             self._files = DVCFileSystem(str(root), rev=rev)
-        self._top = Path("/", root.resolve().relative_to(self._files.repo.scm.root_dir))
+            self._top = Path("/", root.resolve().relative_to(self._files.repo.scm.root_dir))
 
     def names(self, folder: str) -> list[str]:
         """The outputs in a folder. The commit alone says which there are."""
