@@ -1,6 +1,6 @@
 """Some rows of a table as a table, so that schemes need not know how they were chosen."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from shardmill.store.table import Table
 
 
 class Chosen(Table):
-    """Row `i` is row `numbers[i]` of `base`. It offers what partitioning reads, and no more."""
+    """Row `i` is row `numbers[i]` of `base`. It is for partitioning, not for loaders."""
 
     def __init__(
         self,
@@ -27,6 +27,19 @@ class Chosen(Table):
     @property
     def row_bytes(self) -> float:
         return self.base.row_bytes
+
+    @property
+    def block_edges(self) -> np.ndarray:
+        return np.array([0, self.rows])
+
+    def size(self, name: str) -> int:
+        return self.base.size(name) * self.rows // max(self.base.rows, 1)
+
+    def check_unchanged(self) -> None:
+        self.base.check_unchanged()
+
+    def load(self, names: Iterable[str], rows: np.ndarray, pages: Pages) -> None:
+        self.base.load(names, self.numbers[rows], pages)
 
     def pages(self, private: bool = False) -> Pages:
         return self.base.pages(private)
