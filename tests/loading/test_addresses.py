@@ -159,6 +159,26 @@ def test_a_partition_finds_its_dataset_in_the_bucket(server, root):
         opened(server, "data/none")
 
 
+@pytest.mark.parametrize(("name", "ranks"), [("images", 2), ("texts", 3), ("texts", 8)])
+def test_a_rank_reads_little_more_than_its_share(server, name, ranks):
+    train = opened(server, name, cache_limit=0)["train"]
+    list(train.loader(64, True, rank=1, world_size=ranks, **WINDOW))
+    assert 0.7 < shard_bytes(server) * ranks / (len(train) * train.table.row_bytes) < 1.3
+
+
+def test_the_rest_of_an_epoch_on_other_ranks_is_read_once(server, root):
+    options = {"shuffle": True, "seed": 5, "window": 3 << 20, "rank": 0}
+    first = shardmill.open_dataset(root / "images")["train"].loader(
+        4, stream_above=0, world_size=16, **options
+    )
+    next(iter(first))
+    train = opened(server, "images", cache_limit=0)["train"]
+    resumed = train.loader(16, world_size=2, **options)
+    resumed.load_state_dict(first.state_dict())
+    own = sum(batch["image"].nbytes for batch in resumed)
+    assert own < shard_bytes(server) < 1.5 * own
+
+
 def test_a_client_with_large_rows_reads_little_else(server):
     client = opened(server, "large").partition("iid", clients=30)[4]["train"]
     own = sum(batch["image"].nbytes for batch in client.loader(8, shuffle=True))

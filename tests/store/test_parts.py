@@ -49,17 +49,22 @@ def reads(monkeypatch, tmp_path):
 
 
 SOME_ROWS = st.lists(st.integers(0, ROWS - 1), max_size=30).map(lambda r: np.array(r, np.int64))
+AHEAD = st.sampled_from([None, "same pages", "new pages"])
 
 
-@given(st.lists(st.tuples(SOME_ROWS, st.booleans()), max_size=4), st.sampled_from([0, 1e9]))
+@given(st.lists(st.tuples(SOME_ROWS, AHEAD), max_size=4), st.sampled_from([0, 1e9]))
 def test_any_rows_read_after_any_others_are_the_stored_ones(folder, turns, expected):
     table = shardmill.open_dataset(folder)["train"].table
     pages = table.pages(private=True)
     pages.expect(expected)
     for rows, ahead in turns:
+        earlier = table.pages(private=True)
+        if ahead == "new pages":
+            earlier, pages = pages, earlier
+            pages.expect(expected)
         if ahead:
             table.load(COLUMNS, rows[::2], pages)
-            pages.start()
+            pages.start(earlier)
         for name, stored in COLUMNS.items():
             for row, found in zip(rows, table.gather(name, rows, pages), strict=True):
                 assert np.array_equal(found, stored[row])

@@ -30,6 +30,8 @@ class ReadAhead:
         """The first that reaches into a window which is not planned yet."""
         self._windows: dict[int, Future[Pages]] = {}
         self._spare = view.table.pages(private=True)
+        self._planned = view.table.pages(private=True)
+        """The last window's. It may have read along rows that the next one needs."""
         if view.table.remote:
             self._alone = size // ranks.size > _QUICKLY_PLANNED
         else:
@@ -71,5 +73,6 @@ class ReadAhead:
             self._step += int(np.searchsorted(ends, stop, "right"))
             if self._step < last:
                 break
-        pages.start()
+        pages.start(self._planned)
+        self._planned = pages
         return pages

@@ -30,8 +30,8 @@ class Pages:
     def want(self, blocks: Blocks, starts: np.ndarray, stops: np.ndarray | None) -> None:
         """Note spans or single items for `start`."""
 
-    def start(self) -> None:
-        """Begin to read all that is wanted, in as few requests as will do."""
+    def start(self, earlier: Self) -> None:
+        """Begin to read all that is wanted and `earlier` lacks, in as few requests as will do."""
 
     def expect(self, size: float) -> None:
         """Say that these pages serve a pass that reads about so many bytes."""
@@ -96,9 +96,11 @@ class CopiedPages(Pages):
             starts, stops = gather.merge_near(starts, stops, -(-_NEAR_BYTES // blocks.item_bytes))
         self._wanted.setdefault(blocks, []).append((starts, stops))
 
-    def start(self) -> None:
+    def start(self, earlier: Self) -> None:
         for blocks in sorted(self._wanted, key=lambda blocks: blocks.bytes):
             starts, stops = map(np.concatenate, zip(*self._wanted.pop(blocks), strict=True))
+            if blocks in earlier._held:
+                self._add(blocks, earlier._held[blocks].holding(starts, stops))
             if len(missing := self._held.get(blocks, _NOTHING).look_up(starts, stops)[0]):
                 self._plan(blocks, starts[missing], stops[missing])
         pages = (page for held in self._held.values() for page in held.pages if not page.address)
@@ -135,6 +137,11 @@ class _Held:
 
     def look_up(self, starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return gather.look_up(self.first, self._stops, self.addresses, starts, stops)
+
+    def holding(self, starts: np.ndarray, stops: np.ndarray) -> list[Page]:
+        unread = np.zeros_like(self.addresses)
+        _, used = gather.look_up(self.first, self._stops, unread, starts, stops)
+        return [self.in_order[number] for number in used.tolist()]
 
 
 _NOTHING = _Held([])

@@ -45,9 +45,9 @@ class _Pages(Pages):
         self.each, self._shares = each, shares
         self.edited = local()
 
-    def start(self) -> None:
-        for pages in self.each:
-            pages.start()
+    def start(self, earlier: Self) -> None:
+        for pages, others in zip(self.each, earlier.each, strict=True):
+            pages.start(others)
 
     def expect(self, size: float) -> None:
         for pages, share in zip(self.each, self._shares(), strict=True):
