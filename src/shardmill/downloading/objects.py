@@ -24,7 +24,7 @@ from shardmill.remote.faults import Changed, Missing
 from shardmill.remote.links import Stored
 from shardmill.remote.pool import submit
 
-PART = 8 << 20
+PART = 4 << 20
 _AT_ONCE = 32
 _LISTINGS = 3
 
