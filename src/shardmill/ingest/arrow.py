@@ -103,6 +103,15 @@ def describe(name: str, kind: pa.DataType, traits: Traits) -> Column:
     return Column(kind=layout, dtype=_dtype(item).name, shape=tuple(shape), **asdict(traits))
 
 
+def without_nulls(texts: pa.Array) -> pa.Array:
+    """Missing text as empty text. A Python value to fill in would import pandas."""
+    return texts.fill_null(_strings([""]).cast(texts.type)[0]) if texts.null_count else texts
+
+
+def is_ascii(texts: pa.Array) -> bool:
+    return bool(_text_buffers(texts)[0].max(initial=0) < 128)
+
+
 def is_text(kind: pa.DataType) -> bool:
     return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
 
@@ -127,7 +136,7 @@ def row_bytes(array: pa.Array) -> np.ndarray:
 
 def _text_buffers(array: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     """The bytes of some strings, and their offsets, which need not start at 0."""
-    array = array.fill_null("") if array.null_count else array
+    array = without_nulls(array)
     _, offsets, data = array.buffers()
     dtype = np.dtype(np.int32 if pa.types.is_string(array.type) else np.int64)
     offsets = np.frombuffer(offsets, dtype, len(array) + 1, dtype.itemsize * array.offset)
@@ -156,10 +165,16 @@ def _fixed(array: pa.Array) -> np.ndarray:
 
 
 def _numbers(array: pa.Array) -> np.ndarray:
-    if array.null_count or pa.types.is_boolean(array.type) or not len(array):
+    """Like `to_numpy`, which imports pandas."""
+    if array.type == pa.bool_() and not array.null_count:
+        return _numbers(array.cast(pa.uint8())).view(bool)
+    if not (pa.types.is_integer(array.type) or pa.types.is_floating(array.type)):
         return np.asarray(array.to_numpy(zero_copy_only=False))
-    dtype = _dtype(array.type)
-    return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
+    dtype, data = _dtype(array.type), array.buffers()[1]
+    if not len(array):
+        return np.empty(0, dtype)
+    values = np.frombuffer(data, dtype, len(array), array.offset * dtype.itemsize)
+    return np.where(_numbers(array.is_null()), np.nan, values) if array.null_count else values
 
 
 def _dtype(kind: pa.DataType) -> np.dtype:

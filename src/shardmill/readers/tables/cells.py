@@ -180,8 +180,8 @@ def names_among(*options: Column | Iterable[Column] | None) -> list[str]:
 
 def flags(array: pa.Array) -> np.ndarray:
     """Arrow booleans for NumPy. A null is false."""
-    numbers = array.cast(pa.uint8())
-    return np.asarray(from_arrow(numbers.fill_null(0) if array.null_count else numbers)).view(bool)
+    known = pc.and_kleene(array, array.is_valid()) if array.null_count else array
+    return np.asarray(from_arrow(known))
 
 
 def distinct(array: pa.Array) -> tuple[pa.Array, np.ndarray]:

@@ -13,6 +13,7 @@ import pyarrow as pa
 from pyarrow import json as arrow_json
 
 from shardmill.base.errors import ShardmillError
+from shardmill.ingest.arrow import to_arrow
 from shardmill.readers.stretches import (
     MOST_RECORD_BYTES,
     Bytes,
@@ -251,7 +252,7 @@ def _cells(rows: list[dict[str, Any]], file: str, lines: list[int]) -> Cells:
 def _array(values: list[Any], kinds: set[type]) -> pa.Array:
     if len(kinds) <= 1 or kinds == {int, float}:
         with suppress(pa.ArrowException, OverflowError):
-            return pa.array(values)
+            return to_arrow(values)
     return texts(values)
 
 

@@ -6,11 +6,10 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from pydantic import Field
 
 from shardmill.base.errors import ShardmillError
-from shardmill.ingest.arrow import is_ragged, list_lengths, to_arrow
+from shardmill.ingest.arrow import is_ascii, is_ragged, list_lengths, to_arrow
 from shardmill.ingest.source import CLASS, LABEL, TARGET, Source
 from shardmill.readers.tables.cells import (
     Cells,
@@ -105,7 +104,7 @@ def class_labels(cells: Cells, column: Column) -> pa.Array:
     """Labels as text, so that files of any format agree. The stage numbers them."""
     labels = as_text(cells.single(column, "labels", "Give it one, or set `multilabel: true`."))
     commas = "," in (cells.decimal, cells.likely_decimal)
-    if not commas and flags(pc.string_is_ascii(labels)).all():
+    if not commas and is_ascii(labels):
         return labels
     spellings, codes = distinct(labels)
     plain = [_plain_label(label or "", commas) for label in spellings.to_pylist()]

@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from shardmill.base.errors import ShardmillError
-from shardmill.ingest.arrow import is_ragged
+from shardmill.ingest.arrow import is_ragged, without_nulls
 from shardmill.ingest.source import LABEL, Source
 from shardmill.readers.tables import model_text
 from shardmill.readers.tables.cells import (
@@ -142,7 +142,7 @@ def _refuse_ids(cells: Cells, column: Column) -> None:
 def _text(cells: Cells, name: Column, counts: Counter[str]) -> pa.Array:
     array = as_text(cells.single(name, "texts"))
     counts["texts left empty: null or absent"] += array.null_count
-    return array.fill_null("") if array.null_count else array
+    return without_nulls(array)
 
 
 def _words(cells: Cells, column: Column) -> pa.Array:

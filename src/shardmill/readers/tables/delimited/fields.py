@@ -20,6 +20,7 @@ from shardmill.base.jit import (
     part,
     trailing_zeros,
 )
+from shardmill.ingest.arrow import is_ascii
 from shardmill.readers.tables.layout import SPACES, Layout
 
 _LF, _CR, _QUOTE, _SPACE, _TAB = b'\n\r" \t'
@@ -55,7 +56,7 @@ class Fields:
         _copy(self.codes, self.spans, self.quotes, numbers, offsets, text)
         buffers = [None, pa.py_buffer(offsets), pa.py_buffer(text)]
         array = pa.Array.from_buffers(pa.string(), len(numbers), buffers)
-        if text[: offsets[-1]].max(initial=0) > 127:
+        if not is_ascii(array):
             try:
                 array.validate(full=True)
             except pa.ArrowInvalid as error:
