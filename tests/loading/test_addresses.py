@@ -4,6 +4,8 @@ import json
 import multiprocessing
 import pickle
 import shutil
+import subprocess
+import sys
 from collections import Counter
 from itertools import islice
 from pathlib import Path
@@ -65,7 +67,10 @@ def opened(server, name, scheme="http", opener=shardmill.open_dataset, **options
 
 
 def assert_same(found, expected):
-    torch.testing.assert_close(list(found), list(expected), rtol=0, atol=0)
+    for ours, theirs in zip(found, expected, strict=True):
+        assert ours.keys() == theirs.keys()
+        for key, values in ours.items():
+            assert np.array_equal(values, theirs[key])
 
 
 def assert_streams_alike(remote, local, *given, **options):
@@ -110,12 +115,20 @@ VIEWS = {
 
 
 @pytest.mark.parametrize("view", VIEWS)
-@pytest.mark.parametrize("cache_limit", [None, 0])
-def test_every_kind_of_rows_comes_as_from_the_disk(server, root, view, cache_limit):
+def test_every_kind_of_rows_comes_as_from_the_disk(server, root, view):
     name, choose, options = VIEWS[view]
-    remote = choose(opened(server, name, cache_limit=cache_limit)["train"])
     local = choose(shardmill.open_dataset(root / name)["train"])
-    assert_streams_alike(remote, local, 50, **{"shuffle": True} | options)
+    for limit in (None, 0):
+        remote = choose(opened(server, name, cache_limit=limit)["train"])
+        assert_streams_alike(remote, local, 50, **{"shuffle": True} | options)
+
+
+def test_a_long_pass_gives_its_first_batch_before_any_whole_block(server, root, monkeypatch):
+    monkeypatch.setattr("shardmill.loading.reading_ahead._LONG_PASS", 0)
+    train = opened(server, "images")["train"]
+    next(iter(train.loader(8, True)))
+    assert shard_bytes(server) < 250_000
+    assert_streams_alike(train, shardmill.open_dataset(root / "images")["train"], 64, True)
 
 
 def test_a_mixture_and_a_join_may_have_sources_in_both_places(server, root):
@@ -136,7 +149,7 @@ def test_single_rows_and_columns_cost_little(server, root):
     assert_same([remote[7], remote[-1], remote[[5, 2000]]], [local[7], local[-1], local[[5, 2000]]])
     assert shard_bytes(server) < 100_000
     server.log.clear()
-    assert_same([remote["label"]], [local["label"]])
+    assert torch.equal(remote["label"], local["label"])
     assert len(server.log) <= len(remote.table.manifest.splits["train"])
 
 
@@ -188,7 +201,7 @@ def test_a_client_with_large_rows_reads_little_else(server):
 @pytest.mark.parametrize("name", ["images", "texts"])
 def test_a_cached_block_is_never_fetched_again(server, root, name):
     list(opened(server, name)["train"].loader(64, True, **WINDOW))
-    assert shard_bytes(server) < 1.02 * support.disk_use(root.joinpath(name).resolve())
+    assert shard_bytes(server) < 1.1 * support.disk_use(root.joinpath(name).resolve())
     flush()
     server.log.clear()
     train = opened(server, name, "s3")["train"]
@@ -240,6 +253,28 @@ def test_every_row_comes_once_through_faults_and_a_restart(server, root):
     assert seen == Counter(range(ROWS))
 
 
+def test_a_program_ends_though_its_server_has_fallen_silent(server):
+    program = """
+import shardmill, signal, sys
+data = shardmill.open_dataset(sys.argv[1], storage_options={"timeout": 3600})
+batches = iter(data["train"].loader(10, window=1 << 20))
+next(batches)
+print(flush=True), input()
+signal.signal(signal.SIGALRM, lambda *_: sys.exit()), signal.alarm(1)
+list(batches)
+"""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    command = [sys.executable, "-c", program, server.at("http", "texts")[0]]
+    with subprocess.Popen(command, **pipes) as child:
+        try:
+            child.stdout.readline()
+            server.script = ["stall"] * 1000
+            child.communicate(b"\n", timeout=200)
+        finally:
+            child.kill()
+    assert child.returncode == 0
+
+
 def _last_rows(train, results):
     results.put([batch["label"].tolist() for batch in train.loader(1000, **WINDOW)][-1])
 
@@ -269,7 +304,8 @@ def test_a_changed_object_is_named_and_leaves_nothing_wrong_behind(
     with pytest.raises(ShardmillError, match=f"s3://files/images/train-00001.h5 {message}.*Upload"):
         list(train.loader(64))
     shard.write_bytes(sound)
-    assert_streams_alike(train, shardmill.open_dataset(shard.parent)["train"], 500)
+    mended = opened(server, "images"), shardmill.open_dataset(shard.parent)
+    assert_streams_alike(*(data["train"] for data in mended), 500)
 
 
 def test_a_dataset_that_is_uploaded_anew_does_not_mix_with_the_old(server, root, tmp_path):

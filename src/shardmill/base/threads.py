@@ -3,6 +3,7 @@
 import os
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from threading import current_thread
 
 
 @cache
@@ -17,6 +18,12 @@ def cores() -> int:
 def pool(purpose: str, size: int) -> ThreadPoolExecutor:
     """The pool for one purpose. A job may wait for jobs of other pools, never of its own."""
     return ThreadPoolExecutor(size, thread_name_prefix=f"shardmill-{purpose}")
+
+
+def leave_at_exit() -> None:
+    """In a job of a pool, raise RuntimeError if the program only waits for such jobs to end."""
+    if current_thread().name.startswith("shardmill-"):
+        pool("exit", 1).submit(int)
 
 
 # A forked child inherits the pools without their threads.

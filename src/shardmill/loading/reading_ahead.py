@@ -14,6 +14,8 @@ from shardmill.store.pages import Pages
 
 _ROWS_AT_ONCE = 1 << 20
 _QUICKLY_PLANNED = 1 << 18
+_LONG_PASS = 4 << 30
+"""Beside so many bytes, a few hundred requests for the first batch's rows cost nothing."""
 
 
 class ReadAhead:
@@ -33,7 +35,7 @@ class ReadAhead:
         self._planned = view.table.pages(private=True)
         """The last window's. It may have read along rows that the next one needs."""
         if view.table.remote:
-            self._alone = size // ranks.size > _QUICKLY_PLANNED
+            self._alone = self._expected > _LONG_PASS or size // ranks.size > _QUICKLY_PLANNED
         else:
             self._alone = view.is_entire or not view.table.compressed
         """Whether the first batch reads its own rows. Else it waits for its window's plan, so as

@@ -97,9 +97,8 @@ class Files:
 
     def damaged(self, name: str, how: str) -> ShardmillError:
         """The error for a file that is not what the manifest promised."""
-        with suppress(ShardmillError):
-            if self._read_manifest().checksum == self.manifest.checksum:
-                return ShardmillError(f"{self.folder}/{name} {how}. {self._remedy}")
+        if self._is_current():
+            return ShardmillError(f"{self.folder}/{name} {how}. {self._remedy}")
         return self._rebuilt()
 
     def _asset_files(self, name: str) -> list[str]:
@@ -117,8 +116,10 @@ class Files:
     def _asset_bytes(self, name: str) -> bytes:
         return (self._checked_folder([name]) / name).read_bytes()
 
-    def _read_manifest(self) -> Manifest:
-        return read_manifest(self.folder)
+    def _is_current(self) -> bool:
+        with suppress(ShardmillError):
+            return read_manifest(self.folder).checksum == self.manifest.checksum
+        return False
 
     def _rebuilt(self) -> ShardmillError:
         return ShardmillError(

@@ -31,9 +31,9 @@ class Piece:
     file: str
     length: int
     block: int
-    offsets: list[int]
+    offsets: tuple[int, ...]
     """Where each block starts in the file. Uncompressed blocks adjoin: only the first is given."""
-    sizes: list[int]
+    sizes: tuple[int, ...]
     """The stored size of each compressed block."""
     checksums: str
     """The xxh3-64 of each block as stored, 16 hexadecimal digits a block."""
@@ -183,12 +183,14 @@ def _missing(folder: Path) -> ShardmillError:
 
 
 def _parse(body: dict[str, Any], checksum: str) -> Manifest:
+    def piece(raw: dict[str, Any]) -> Piece:
+        raw["offsets"], raw["sizes"] = tuple(raw["offsets"]), tuple(raw["sizes"])
+        return Piece(**raw)
+
     def shard(raw: dict[str, Any]) -> Shard:
-        parts: dict[str, Any] = {
-            part: {name: Piece(**piece) for name, piece in raw[part].items()}
-            for part in ("values", "offsets")
-        }
-        return Shard(**raw | parts)
+        values = {name: piece(each) for name, each in raw["values"].items()}
+        offsets = {name: piece(each) for name, each in raw["offsets"].items()}
+        return Shard(raw["path"], raw["rows"], raw["block_rows"], values, offsets)
 
     return Manifest(
         format=body["format"],

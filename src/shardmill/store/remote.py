@@ -1,6 +1,7 @@
 """The files of a dataset that lies in a bucket or on a web server."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -14,12 +15,14 @@ from shardmill.base.cache.space import default_limit, trim
 from shardmill.base.errors import ShardmillError
 from shardmill.remote.bucket import Bucket
 from shardmill.remote.faults import Changed, Missing
+from shardmill.remote.forks import PerProcess
 from shardmill.store.checksums import describe_file
 from shardmill.store.files import Files
 from shardmill.store.manifest import MANIFEST, Manifest, parse_manifest
 from shardmill.store.staging import staged
 
 _READ_BYTES = 16 << 20
+_REMEDY = "Upload the dataset again, with its manifest last."
 
 
 class Source(Protocol):
@@ -32,7 +35,7 @@ class RemoteFiles(Files):
     """Opening reads the manifest alone. `keys` gives each file's object, if it has another name."""
 
     remote = True
-    _remedy = "Upload the dataset again, with its manifest last."
+    _remedy = _REMEDY
 
     def __init__(
         self,
@@ -45,7 +48,10 @@ class RemoteFiles(Files):
         self.bucket, self.cache, self._keys = bucket, cache, keys or {}
         self.folder = name or str(bucket)
         self._holds: dict[Path, Hold] = {}
-        self._begin(self._read_manifest(), checksum)
+        read = partial(_read_manifest, bucket, self._keys.get(MANIFEST, MANIFEST), self.folder)
+        self._begin(read(), checksum)
+        # Many requests fail together, and a manifest may be large.
+        self._current = PerProcess(partial(_has_checksum, read, self.manifest.checksum))
         self._limit = default_limit(cache.root, 0) if cache.limit is None else cache.limit
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
@@ -114,12 +120,23 @@ class RemoteFiles(Files):
             0
         ].tobytes()
 
-    def _read_manifest(self) -> Manifest:
-        try:
-            text = self.bucket.read(self._keys.get(MANIFEST, MANIFEST))
-        except Missing:
-            raise ShardmillError(
-                f"{self.folder} is neither a dataset nor a partition: it has no {MANIFEST}. Give "
-                "the address of the folder that holds that file and the shards."
-            ) from None
-        return parse_manifest(bytes(text), f"{self.folder}/{MANIFEST}", self._remedy)
+    def _is_current(self) -> bool:
+        return self._current.get()
+
+
+def _read_manifest(bucket: Source, key: str, place: str) -> Manifest:
+    try:
+        text = bucket.read(key)
+    except Missing:
+        raise ShardmillError(
+            f"{place} is neither a dataset nor a partition: it has no {MANIFEST}. Give the address "
+            "of the folder that holds that file and the shards."
+        ) from None
+    return parse_manifest(bytes(text), f"{place}/{MANIFEST}", _REMEDY)
+
+
+def _has_checksum(read: Callable[[], Manifest], checksum: str) -> bool:
+    try:
+        return read().checksum == checksum
+    except ShardmillError:
+        return False

@@ -80,8 +80,8 @@ def write_shard(
             file=file.relative_to(folder).as_posix(),
             length=len(array),
             block=blocked[key][1],
-            offsets=[offset for offset, _ in (extents if compress else extents[:1])],
-            sizes=[size for _, size in extents] if compress else [],
+            offsets=tuple(offset for offset, _ in (extents if compress else extents[:1])),
+            sizes=tuple(size for _, size in extents) if compress else (),
             checksums="".join(_as_stored(file, extents) if compress else checksums[key]),
             sums=starts.get(key),
         )

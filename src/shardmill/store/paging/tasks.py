@@ -11,6 +11,8 @@ from shardmill.remote import pool
 
 _DISK_READERS = 8
 """A disk is fastest with several requests at a time."""
+_PATIENCE = 0.5
+"""The seconds that a silent server may keep a program from ending."""
 
 
 class Task:
@@ -41,7 +43,8 @@ class Task:
     def result(self) -> Any:
         if not self._remote:
             self._run()
-        self._done.wait()
+        while not self._done.wait(_PATIENCE):
+            threads.leave_at_exit()
         if self._error:
             raise self._error
         return self._value
