@@ -1,6 +1,7 @@
 """Where large files are cut, and the numbers of the lines there."""
 
 import csv
+import gzip
 import io
 import json
 import re
@@ -66,3 +67,18 @@ def test_a_column_that_one_stretch_has_is_stored_for_all(build):
     rows = [{"text": "a", "n": 1}] * 40 + [{"late": 2, "text": "b"}]
     data = build("table", {"a.jsonl": "\n".join(map(json.dumps, rows))}, text="text", unit_size=300)
     assert str(data["late"][-2:] + data["n"][-2:]) == "[nan, 2.0, 1.0, nan]"
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", "\ufefftext\né\n".encode()),
+        ("a.csv.gz", gzip.compress("text\né\n".encode())),
+        ("a.jsonl", '{"text": "é"}'),
+        ("a.json", '[{"text": "é"}]'),
+    ],
+    ids=["csv", "gzip", "lines", "array"],
+)
+def test_a_large_file_that_is_one_unit(build, monkeypatch, name, content):
+    monkeypatch.setattr(stretches, "_LARGE_BYTES", 1)
+    assert build("table", {name: content}, text="text")["text"] == ["é"]

@@ -29,6 +29,7 @@ MOST_RECORD_BYTES = 64 << 20
 
 _GROUPS_IN_UNIT = 32
 _CACHED_BYTES = 256 << 10
+_LARGE_BYTES = 4 << 20
 _LINE_END = re.compile(rb"\r{0,2}\n|\r")
 
 
@@ -105,11 +106,12 @@ def keep_freed_memory() -> None:
     np.empty(30 << 20, np.uint8)
 
 
-def _stretch_bytes(unit: FileUnit) -> list[memoryview]:
-    """NumPy asks for huge pages, so this takes a third of the time that `bytes` would."""
+def _large_bytes(unit: FileUnit) -> list[memoryview]:
+    """A stretch, or one file. NumPy asks for huge pages, which fill three times as fast."""
     with Path(unit.paths[0]).open("rb") as file:
-        file.seek(unit.span[0] if unit.span else 0)
-        data = np.empty(unit.size, np.uint8).data
+        start, stop = unit.span or (0, os.fstat(file.fileno()).st_size)
+        file.seek(start)
+        data = np.empty(stop - start, np.uint8).data
         return [data[: file.readinto(data)]]
 
 
@@ -132,9 +134,11 @@ def file_units(
         cuts = cut(files[run.start], unit_size) if version else []
         for span, stretch in cuts:
             part = replace(whole, size=span[1] - span[0], span=span, stretch=stretch)
-            load = _stretch_bytes if stretch.loaded else whole.load
+            load = _large_bytes if stretch.loaded else whole.load
             units.append(replace(part, cut_from=version, load=load))
-        units += [] if cuts else [whole]
+        if not cuts:
+            large = len(whole.files) == 1 and _LARGE_BYTES <= whole.size <= MOST_HELD_BYTES
+            units.append(replace(whole, load=_large_bytes) if large else whole)
     return units
 
 
