@@ -126,8 +126,8 @@ def test_every_kind_of_rows_comes_as_from_the_disk(server, root, view):
 def test_a_long_pass_gives_its_first_batch_before_any_whole_block(server, root, monkeypatch):
     monkeypatch.setattr("shardmill.loading.reading_ahead._LONG_PASS", 0)
     train = opened(server, "images")["train"]
-    next(iter(train.loader(8, True)))
-    assert shard_bytes(server) < 250_000
+    next(iter(train.loader(1, True, seed=0)))
+    assert shard_bytes(server) < 100_000
     assert_streams_alike(train, shardmill.open_dataset(root / "images")["train"], 64, True)
 
 
@@ -194,7 +194,7 @@ def test_the_rest_of_an_epoch_on_other_ranks_is_read_once(server, root):
 
 def test_a_client_with_large_rows_reads_little_else(server):
     client = opened(server, "large").partition("iid", clients=30)[4]["train"]
-    own = sum(batch["image"].nbytes for batch in client.loader(8, shuffle=True))
+    own = sum(batch["image"].nbytes for batch in client.loader(8, shuffle=True, seed=0))
     assert own < shard_bytes(server) < 2.5 * own
 
 

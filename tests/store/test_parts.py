@@ -86,7 +86,7 @@ def test_the_sums_are_as_the_manual_says(folder):
 
 def test_a_client_reads_little_more_than_its_own_rows(folder, reads):
     client = shardmill.open_dataset(folder).partition("iid", clients=20)[3]["train"]
-    loader = client.loader(4, shuffle=True, stream_above=0)
+    loader = client.loader(4, shuffle=True, seed=0, stream_above=0)
     assert sum(len(batch["image"]) for batch in loader) == 20
     assert 1 < sum(reads) / COLUMNS["image"][:20].nbytes < 2.5
 
