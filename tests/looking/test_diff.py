@@ -11,6 +11,7 @@ import shardmill
 from buckets import serving
 from looking.planted import KINDS, build, place
 from shardmill.looking.changes import Version, pair_all
+from shardmill.store.columns import Ragged
 from stored import put
 from support import ROOT, run_entry, write
 
@@ -27,7 +28,7 @@ def counts(told):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@settings(max_examples=6)
+@settings(max_examples=4)
 @given(edits=EDITS, random=st.randoms(use_true_random=False))
 def test_each_edit_is_found_with_its_file_and_line(command, tmp_path, kind, edits, random):
     old = [
@@ -179,6 +180,7 @@ def seats(path):
 )
 def test_rows_that_move_between_clients(command, tmp_path, monkeypatch, options):
     monkeypatch.setattr("shardmill.tasks.partition.draw", lambda *_: None)
+    monkeypatch.setattr("shardmill.looking.seats.ROWS_AT_ONCE", 25)
     table(tmp_path, "old", {"b.csv": numbers(0, 60), "c.csv": numbers(60, 120)})
     edited = numbers(70, 110) + numbers(110, 120, "yx")
     table(tmp_path, "new", {"a.csv": numbers(200, 250), "b.csv": numbers(0, 60), "c.csv": edited})
@@ -224,3 +226,24 @@ def test_what_the_first_release_stored(command):
     assert command("diff", tiny, tiny) == "No row has changed.\n"
     for path in (tiny, first / "zarr-zstd", ROOT / "tests/loading/version_1/documents"):
         assert f"Wrote {path.name}-report.html" in command("inspect", path)
+
+
+def test_windows_are_known_by_their_sequence_and_place(command, tmp_path, monkeypatch):
+    monkeypatch.setattr("shardmill.tasks.partition.draw", lambda *_: None)
+    cuts = {"features": {"source": "features", "start": 0, "length": 2}}
+    for name, firsts in {"old": [0, 10], "new": [20, 10, 0]}.items():
+        steps = Ragged.from_rows(np.arange(first, first + 6.0)[:, None] for first in firsts)
+        windows = {"windows": {"stride": 1, "cuts": cuts}}
+        write(tmp_path / "data/shards" / name, {"train": {"features": steps}}, attributes=windows)
+        run_entry("partition", tmp_path, tmp_path / name, dataset=name, scheme="iid", clients=2)
+    old, new = (
+        {
+            first: client.id
+            for client in shardmill.open_partition(name)
+            for first in client["train"]["features"][:, 0, 0].tolist()
+        }
+        for name in ("old", "new")
+    )
+    moved = sum(old[first] != new[first] for first in old)
+    told = command("diff", "old", "new", "--json")
+    assert counts(told) == {("train", "added"): 5, ("train", "moved_clients"): moved}

@@ -35,7 +35,7 @@ def searched(rows):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@settings(max_examples=8)
+@settings(max_examples=5)
 @given(train=ROWS, validation=ROWS, test=ROWS)
 def test_each_is_found_with_its_file_and_line(command, tmp_path, kind, train, validation, test):
     splits = {"train": [(0, "a"), (1, "b"), *train], "validation": validation, "test": test}

@@ -1,8 +1,9 @@
 """Pair the seats of two partitions. A seat is one client's hold on one row."""
 
+from collections.abc import Iterator
 from dataclasses import asdict
 from itertools import accumulate
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -16,8 +17,9 @@ from shardmill.looking.schema import name_changes
 from shardmill.looking.sides import Side
 from shardmill.partitioning.assignment import Seats
 from shardmill.partitioning.data import TRAIN
-from shardmill.partitioning.plan import PartitionPlan
+from shardmill.partitioning.plan import ROWS, PartitionPlan
 from shardmill.partitioning.skews.labels import RELABELLED, LabelNoise
+from shardmill.store.table import Table
 from shardmill.store.tables.windows import open_table
 
 BySplit = dict[str, np.ndarray]
@@ -41,27 +43,25 @@ class Seated(Version):
         """From each stored row's number and, in the new version, how its details have changed."""
         files, clients = self.side.files, np.array(list(map(key, self.plan.names)), np.uint64)
         for split, held in self.plan.splits.items():
-            lists, place, own = held.load(), self.places[split], numbers[held.source]
-            rows, count = lists.values, len(own)
+            place, own, owners = self.places[split], numbers[held.source], None
             if "windows" in files.manifest.attributes:
                 self.side.need(stretches(files, held.source))
                 table = open_table([(files, held.source)])
-                self._owners[held.source] = table.owners(np.arange(count := table.rows))
-            if len(rows) and not 0 <= rows.min() <= rows.max() < count:
-                raise ShardmillError(f"A partition names rows that {files.folder} lacks. Build it.")
-            for start in range(0, len(rows), ROWS_AT_ONCE):
-                some = rows[part := slice(start, start + ROWS_AT_ONCE)]
-                if (owners := self._owners.get(held.source)) is not None:
-                    self.keys[place][part] = row_keys(1, some - owners.searchsorted(owners[some]))
-                    some = owners[some]
-                self.keys[place][part] ^= row_keys(2, own[some].astype(np.int64))
-                holders = lists.offsets[1:].searchsorted(start + np.arange(len(some)), "right")
+                owners = self._owners[held.source] = table.owners(np.arange(table.rows))
+            for part, rows in _in_parts(cast(Table, held.lists), place.stop - place.start):
+                if not 0 <= rows.min() <= rows.max() < len(own if owners is None else owners):
+                    raise ShardmillError(f"A partition names rows that {files.folder} lacks.")
+                if owners is not None:
+                    self.keys[place][part] = row_keys(1, rows - owners.searchsorted(owners[rows]))
+                    rows = owners[rows]
+                self.keys[place][part] ^= row_keys(2, own[rows].astype(np.int64))
+                holders = self._ends[split].searchsorted(np.arange(part.start, part.stop), "right")
                 self.details[place][part] = clients[holders]
                 if edits:
-                    self.contents[place][part] = edits[held.source][some]
+                    self.contents[place][part] = edits[held.source][rows]
             if split == TRAIN and RELABELLED in self.plan.counts:
                 noise = LabelNoise(self.plan.common, "", len(files.manifest.classes or ()))
-                self.contents[place] ^= noise.steps(Seats.of(lists)).astype(np.uint64) << 32
+                self.contents[place] ^= noise.steps(Seats.of(held.load())).astype(np.uint64) << 32
 
     def row(self, number: int) -> Row:
         """The stored row of a seat."""
@@ -95,6 +95,13 @@ def seated(
     del edits  # Pairing needs its memory.
     pair_all(before, after)
     return before, after, schema | _plan_changes(*plans)
+
+
+def _in_parts(lists: Table, seats: int) -> Iterator[tuple[slice, np.ndarray]]:
+    """A stored partition's row numbers, end to end, each part with its place among them."""
+    for start in range(0, seats, ROWS_AT_ONCE):
+        part, pages = slice(start, min(start + ROWS_AT_ONCE, seats)), lists.pages(private=True)
+        yield part, lists.gather_spans(ROWS, np.array([start]), np.array([part.stop]), pages).values
 
 
 def _plan_changes(old: PartitionPlan, new: PartitionPlan) -> dict[str, Any]:
