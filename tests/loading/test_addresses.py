@@ -123,6 +123,15 @@ def test_every_kind_of_rows_comes_as_from_the_disk(server, root, view):
         assert_streams_alike(remote, local, 50, **{"shuffle": True} | options)
 
 
+def test_a_few_windows_of_a_long_sequence_cost_their_own_steps(server, tmp_path):
+    steps = np.arange(500_000, dtype=np.float32)[:, None]
+    support.write(tmp_path / "d", {"train": {"features": Ragged.from_rows([steps])}})
+    server.folder = tmp_path
+    (batch,) = opened(server, "d")["train"].windows(100, stride=100)[70:80].loader(10)
+    assert np.array_equal(batch["features"].ravel(), np.arange(7000, 8000))
+    assert shard_bytes(server) < 50_000
+
+
 def test_a_long_pass_gives_its_first_batch_before_any_whole_block(server, root, monkeypatch):
     monkeypatch.setattr("shardmill.loading.reading_ahead._LONG_PASS", 0)
     train = opened(server, "images")["train"]

@@ -129,8 +129,12 @@ class Windows(Table):
 
     def load(self, names: Iterable[str], rows: np.ndarray, pages: Pages) -> None:
         names = set(names)
-        self._stored.load(set(map(self.source, names)), np.unique(self.owners(rows)), pages)
-        for name in names & self.cuts.keys() if self._history else ():
+        # Whole sequences are quicker to plan, but from a server they may cost far more.
+        by_steps = names & self.cuts.keys() if self._history or self.remote else set()
+        self._stored.load(
+            set(map(self.source, names - by_steps)), np.unique(self.owners(rows)), pages
+        )
+        for name in by_steps:
             self.load_spans(name, *self.spans(name, rows, pages), pages)
 
     def load_spans(self, name: str, starts: np.ndarray, stops: np.ndarray, pages: Pages) -> None:
