@@ -19,6 +19,7 @@ def test_the_manuals_example(server, folder):
     for name, text in zip(["train", "test"], doc_blocks(PAGE, "csv"), strict=True):
         put(work / f"notes/{name}.csv", text.encode())
     put(work / "params.yaml", doc_blocks(PAGE, "yaml")[0].encode())
+    work.run("git", "init", "--quiet", "..")  # A workspace need not be the top of its repository.
     complete(work.root)
     with (work / ".dvc/config").open("a") as config:
         config.write("['remote \"r\"']\nurl = ../../storage\n")

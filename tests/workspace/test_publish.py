@@ -171,6 +171,8 @@ def test_a_push_after_growth_uploads_only_the_new_shards(publishing):
     assert "Published data-v2" in publishing.shardmill("build", "--publish")
     assert len(before) == 11 + 3  # The shards, the manifest, DVC's listing and the figures.
     assert len(uploaded(publishing) - before) == 3 + 3
+    message = publishing.run("git", "tag", "-l", "--format=%(contents:body)", "data-v2")
+    assert message.strip() == "Since data-v1:\ndata/shards/rows:\n  train: 2,000 added"
 
 
 @pytest.mark.parametrize("packed", [False, True])

@@ -5,11 +5,10 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from shardmill.looking.matching import UNPAIRED, Rows, pair
+from shardmill.looking.matching import UNPAIRED, Rows, pair, pair_abreast
 
 LABEL_BITS = 0xFFFFFFFF << 32
 """The half of a row's details that stands for its labels."""
-_ALL_BITS = (1 << 64) - 1
 ROWS_AT_ONCE = 1 << 16
 
 
@@ -27,8 +26,12 @@ class Version(Rows):
 
 def pair_all(old: Version, new: Version) -> None:
     """Pair rows with equal keys so that as few as possible move, and then as few change."""
-    for among in [*((old.places[s], new.places[s]) for s in new.places), (old.whole, new.whole)]:
-        for mask in (_ALL_BITS, LABEL_BITS, 0):
+    splits = [(old.places[split], new.places[split]) for split in new.places]
+    for among in splits:
+        pair_abreast(old, new, among)
+    used = int(np.bitwise_or.reduce(old.details) | np.bitwise_or.reduce(new.details))
+    for among in [*splits, (old.whole, new.whole)]:
+        for mask in dict.fromkeys([used, used & LABEL_BITS, 0]):
             pair(old, new, among, mask)
 
 

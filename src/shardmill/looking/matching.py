@@ -52,6 +52,17 @@ def pair(old: Rows, new: Rows, among: tuple[slice, slice], mask: int) -> None:
         _pair(before, after, np.uint64(mask), _table(waiting), np.empty_like(theirs))
 
 
+def pair_abreast(old: Rows, new: Rows, among: tuple[slice, slice]) -> None:
+    """Pair the equal rows that lie equally far from the start, or the end, of two ranges.
+
+    It needs no table, and after most edits it leaves few rows for `pair`.
+    """
+    count = min(place.stop - place.start for place in among)
+    before, after = ((rows.keys, rows.details, rows.partners) for rows in (old, new))
+    _abreast((*before, among[0].start), (*after, among[1].start), count)
+    _abreast((*before, among[0].stop - count), (*after, among[1].stop - count), count)
+
+
 def _table(rows: int | np.integer) -> np.ndarray:
     return np.zeros(rows + rows // 2 + 1, np.uint64)
 
@@ -101,6 +112,17 @@ def _earlier(
 
 
 _Range = tuple[np.ndarray, np.ndarray, np.ndarray, int]
+
+
+@lean_kernel
+def _abreast(old: _Range, new: _Range, count: int) -> None:
+    keys, details, partners, start = old
+    new_keys, new_details, new_partners, new_start = new
+    for step in range(count):
+        row, other = start + step, new_start + step
+        equal = keys[row] == new_keys[other] and details[row] == new_details[other]
+        if equal and partners[row] == UNPAIRED and new_partners[other] == UNPAIRED:
+            partners[row], new_partners[other] = other, row
 
 
 @lean_kernel

@@ -8,7 +8,7 @@ from shardmill.base.errors import ShardmillError
 from shardmill.store.columns import CATEGORIES
 from shardmill.store.manifest import ASSETS, MANIFEST
 from shardmill.tasks.layout import FOLDERS, PARAMS
-from shardmill.workspace.dvc.remote import read_at
+from shardmill.workspace.dvc.remote import Commit
 from shardmill.workspace.inputs import entries
 
 _VOCABULARY = f"{ASSETS}/tokenizer/tokenizer.json"
@@ -24,7 +24,7 @@ def check_ids(root: Path, tag: str) -> list[str]:
     for name, entry in sections["materialize"].items():
         place = f"{FOLDERS['materialize']}/{name}/{MANIFEST}"
         try:
-            published = read_at(root, tag, place)
+            published = Commit(root, f"refs/tags/{tag}").read(place)
         except ShardmillError:
             notes.append(f"The ids of {name} were not compared: {tag} is not on the remote.")
             continue

@@ -56,14 +56,15 @@ class Commit:
         self.root, self.rev = root, rev.removeprefix("refs/tags/")
         logging.getLogger("dvc").setLevel(logging.CRITICAL)
         with _reading(f"{root} at {self.rev}", "Name a tag, branch or commit that it has."):
-            self._files = DVCFileSystem(str(root), rev=rev)
+            self._files = DVCFileSystem(str(root), rev=rev, subrepos=True)  # Git may start above.
             self._top = Path("/", root.resolve().relative_to(self._files.repo.scm.root_dir))
 
     def names(self, folder: str) -> list[str]:
-        """The outputs in a folder. The commit alone says which there are."""
-        with _reading(f"the outputs at {self.rev}"):
-            places = [Path(out.fs_path) for out in self._files.repo.index.outs]
-        return sorted(place.name for place in places if place.parent == self._top / folder)
+        """The outputs in a folder."""
+        with _reading(f"{folder} at {self.rev}"):
+            path = str(self._top / folder)
+            places = self._files.ls(path, detail=False) if self._files.exists(path) else []
+        return sorted(name for place in places if (name := Path(place).name) != ".gitignore")
 
     def read(self, place: str) -> bytes | None:
         """A file of an output; None if there was no such output."""
@@ -78,10 +79,6 @@ class Commit:
                 target.parent.mkdir(parents=True, exist_ok=True)
                 with _reading(f"{place}/{name} at {self.rev}"):
                     self._files.get_file(str(self._top / place / name), str(target))
-
-
-def read_at(root: Path, tag: str, place: str) -> bytes | None:
-    return Commit(root, f"refs/tags/{tag}").read(place)
 
 
 @contextmanager
