@@ -26,8 +26,8 @@ from benchmarks.streamed_rows import BATCH, LENGTH, ROWS, SHAPE
 
 SECONDS = 3
 """An epoch that lasts longer is stopped, and its wait for the first batch is then left out."""
-_ROWS = ROWS | {"images": 130_000}
-"""More than either gets through in that time."""
+_MOSAIC_ROWS = 130_000
+"""More than it gets through in that time."""
 _TRANSFORM = recipe("crop and flip")
 
 downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = True  # It has no option for this.
@@ -56,12 +56,12 @@ def rates(bucket: str, endpoint: str, delayed: str) -> dict[str, dict[str, list[
     return found
 
 
-def _rows(kind: str) -> Iterator[dict[str, Any]]:
+def _rows(kind: str, count: int) -> Iterator[dict[str, Any]]:
     if kind == "photos":
-        for number, file in enumerate(streamed_rows.photos(_ROWS[kind])):
+        for number, file in enumerate(streamed_rows.photos(count)):
             yield {"image": file.read_bytes(), "label": number % 10}
         return
-    for shard in streamed_rows.arrays(kind, _ROWS[kind]):
+    for shard in streamed_rows.arrays(kind, count):
         if kind == "tokens":
             yield from ({"input_ids": ids} for ids in shard["input_ids"])
         else:
@@ -72,7 +72,7 @@ def _rows(kind: str) -> Iterator[dict[str, Any]]:
 def _write_litdata(kind: str, out: str) -> None:
     tokens = {"item_loader": litdata.TokensLoader(LENGTH)} if kind == "tokens" else {}
     writer = BinaryWriter(out, chunk_bytes="64MB", **tokens)
-    for number, row in enumerate(_rows(kind)):
+    for number, row in enumerate(_rows(kind, ROWS[kind])):
         writer[number] = torch.from_numpy(row["input_ids"]) if tokens else row
     writer.done()
     writer.merge()
@@ -85,7 +85,7 @@ def _write_mosaic(kind: str, out: str) -> None:
         "photos": {"image": "bytes", "label": "int"},
     }
     with streaming.MDSWriter(out=out, columns=columns[kind]) as writer:
-        for row in _rows(kind):
+        for row in _rows(kind, min(ROWS[kind], _MOSAIC_ROWS)):
             writer.write(row)
 
 

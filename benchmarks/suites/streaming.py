@@ -95,8 +95,12 @@ def write(folder: Path) -> Path:
 
 def upload(folder: Path, endpoint: str) -> None:
     store = _store(endpoint)
-    for file in filter(Path.is_file, folder.rglob("*")):
+
+    def put(file: Path) -> None:
         store.put(file.relative_to(folder).as_posix(), file, use_multipart=False)
+
+    with ThreadPoolExecutor(3) as threads:
+        list(threads.map(put, filter(Path.is_file, folder.rglob("*"))))
 
 
 def first_batches(ours: Path, endpoint: str) -> None:
@@ -208,7 +212,7 @@ def faults(ours: Path, endpoint: str) -> None:
             if number == len(loader) // 3:
                 threading.Thread(target=server.restart, args=(2.0,)).start()
             np.add.at(seen, rows := batch["index"].numpy(), 1)
-            expected = stored.read("image", rows)
+            expected = stored.subset(rows).column("image")
             wrong += int((batch["image"].numpy() != expected).any(axis=(1, 2, 3)).sum())
     text = f"{(seen == 1).sum():,} of {len(seen):,} rows came once, {wrong} with other bytes"
     harness.figure("one request in 20 fails, and the server restarts", text, "every row once")
@@ -221,10 +225,12 @@ def _store(endpoint: str) -> S3Store:
 
 @contextmanager
 def _opened(name: str, endpoint: str, bucket: str = BUCKET, **options: Any) -> Iterator[Dataset]:
-    with TemporaryDirectory() as cache, patch.dict(os.environ, SHARDMILL_CACHE=cache):
+    with TemporaryDirectory(ignore_cleanup_errors=True) as cache, patch.dict(os.environ, SHARDMILL_CACHE=cache):
         storage = {"endpoint_url": endpoint}
-        yield open_dataset(f"s3://{bucket}/{name}", storage_options=storage, **options)
-        flush()
+        try:
+            yield open_dataset(f"s3://{bucket}/{name}", storage_options=storage, **options)
+        finally:
+            flush()
 
 
 def _loader(data: Dataset, kind: str, **options: Any) -> Any:

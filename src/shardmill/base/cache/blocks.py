@@ -25,7 +25,10 @@ PATIENCE = 10.0
 
 _WRITTEN_TOGETHER = 16
 _PAUSE = 60.0
-"""The seconds for which nothing is written once the cache or the disk is full."""
+"""The seconds for which nothing is written once the cache or the disk is full.
+
+It doubles each time in a row, because to look for room is to list the whole cache.
+"""
 
 
 class BlockCache:
@@ -39,7 +42,7 @@ class BlockCache:
     def __init__(self, limit: Limit = None) -> None:
         self.root, self.limit = cache_folder(), chosen_limit(limit)
         self._prefix = f"{self.root}/blocks/"
-        self._paused_until = 0.0
+        self._paused_until, self._pause = 0.0, _PAUSE
         keep_within(self.root, self.limit)
         self._opened = time.time()
 
@@ -104,6 +107,7 @@ class BlockCache:
             for path, descriptor in made.items():
                 sealer.write(descriptor, path, blocks[path])
             if len(made) == len(blocks):
+                self._pause = _PAUSE
                 return
         except OSError:
             for path in made:
@@ -113,7 +117,8 @@ class BlockCache:
             for descriptor in made.values():
                 with suppress(OSError):  # A network's file system reports a full disk only now.
                     os.close(descriptor)
-        self._paused_until = time.time() + _PAUSE
+        self._paused_until = time.time() + self._pause
+        self._pause *= 2
 
     def _make_files(self, blocks: dict[str, np.ndarray], made: dict[str, int]) -> None:
         """Open a file for each block that fits. It has its size before anyone can count again."""

@@ -78,6 +78,7 @@ def survey(root: Path) -> tuple[list[Entry], int]:
     entries, seen = [], set[int]()
     total = 8 * PAGE  # The top folders, and the files that keep count.
     with suppress(FileNotFoundError), os.scandir(root / "blocks") as files:
+        total += (root / "blocks").stat().st_size  # A folder may not shrink as its files go.
         for file in files:
             with suppress(FileNotFoundError):
                 if file.name.endswith(BLOCK_SUFFIX):
