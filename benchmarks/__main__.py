@@ -13,6 +13,7 @@ SUITES = {
     "images": "Serving images",
     "photos": "Photos",
     "large": "Larger than memory",
+    "streaming": "From a bucket",
     "gpu": "On a GPU",
     "federated": "Federated rounds and splits",
     "image_folder": "Building from image files",
