@@ -225,7 +225,10 @@ def _store(endpoint: str) -> S3Store:
 
 @contextmanager
 def _opened(name: str, endpoint: str, bucket: str = BUCKET, **options: Any) -> Iterator[Dataset]:
-    with TemporaryDirectory(ignore_cleanup_errors=True) as cache, patch.dict(os.environ, SHARDMILL_CACHE=cache):
+    with (
+        TemporaryDirectory(ignore_cleanup_errors=True) as cache,
+        patch.dict(os.environ, SHARDMILL_CACHE=cache),
+    ):
         storage = {"endpoint_url": endpoint}
         try:
             yield open_dataset(f"s3://{bucket}/{name}", storage_options=storage, **options)

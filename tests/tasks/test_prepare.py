@@ -1,5 +1,6 @@
 """`shardmill.prepare`, and the examples of docs/datasets.md."""
 
+import gc
 import hashlib
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -50,6 +51,21 @@ def test_a_catalog_name_downloads_once_and_then_needs_no_server(site, builds):
     other = prepare("cifar10", format="zarr", split={"validation": 0.5}, **options)
     assert (other.manifest.format, list(other)) == ("zarr", ["train", "validation", "test"])
     assert len(site.requests) == 1
+
+    prepare("cifar10", cache_limit=0, **options)
+    assert not list(Path("cache/prepared/download").iterdir())
+    assert prepare("cifar10", **options).path == first.path
+    assert (len(site.requests), len(builds)) == (1, 2)
+
+
+def test_a_result_gives_way_once_nobody_has_it_open():
+    kept, dropped = (prepare(labels(0, n), reader="npz") for n in (1, 2))
+    rows, gone = kept["train"], dropped.path
+    del kept, dropped
+    gc.collect()
+    new = prepare(labels(0, 3), reader="npz", cache_limit="1KB")
+    assert not gone.exists()
+    assert [len(split.column("label")) for split in (rows, new["train"])] == [2, 2]
 
 
 def test_a_local_input_gives_the_bytes_of_the_stage(tmp_path):

@@ -260,7 +260,8 @@ def test_an_s3_remote(origin, repo, tmp_path, monkeypatch):
             patch.setenv("AWS_SECRET_ACCESS_KEY", "WRONG")
             with pytest.raises(ShardmillError, match="you can read the DVC remote"):
                 open_dataset(SHARDS, repo=repo, rev="s3")
-        open_partition(PARTITION, repo=repo, rev="s3")
+        streamed = batches(open_dataset(SHARDS, repo=repo, rev="s3", stream=True)["test"])
+        assert streamed == batches(open_partition(PARTITION, repo=repo, rev="s3").dataset["test"])
     clients = open_partition(PARTITION, repo=repo, rev="s3")
     assert contents(clients.dataset.path) == origin.built["data-v2"]
     assert len(next(iter(clients[0]["train"].loader(batch_size=64)))["label"]) == 32
