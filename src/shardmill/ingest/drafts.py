@@ -4,8 +4,9 @@ A draft numbers its classes by a guess. Most guesses hold, and then the draft is
 Otherwise it is read back and written again, which gives the bytes that a right guess would have.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any
@@ -92,72 +93,48 @@ class Drafting:
                 column = pa.chunked_array([numbered])
             columns[name] = arrow.describe(name, column.type, traits.get(name, Traits()))
             values[name] = arrow.joined(column)
-        return stored_draft(split, values, columns, ids, self.storage, folder, stem)
+        return _stored(split, values, columns, ids, self.storage, folder, stem)
 
 
-@dataclass(frozen=True)
-class Revision:
-    """What a draft should have been."""
+Contents = tuple[dict[str, Values], dict[str, Column], dict[Any, int]]
+"""A shard's values, its columns, and the id of each of its class labels."""
+Mend = Callable[[Draft, dict[str, Values]], Contents]
+"""From a draft and its values to what it should have been. It goes to `digest`."""
 
-    key: str
-    """The draft's entry in the unit cache."""
-    draft: Draft
-    columns: dict[str, Column]
-    ids: dict[Any, int]
-    storage: Storage
 
-    @classmethod
-    def of(
-        cls,
-        key: str,
-        draft: Draft,
-        columns: dict[str, Column],
-        numbering: Numbering | None,
-        storage: Storage,
-    ) -> "Revision":
-        ids = {label: numbering.ids[label] for label in draft.ids} if numbering else {}
-        return cls(key, draft, columns, ids, storage)
+def revision(draft: Draft, columns: dict[str, Column], numbering: Numbering | None) -> Mend | None:
+    """What gives a draft these columns and class ids. None if it has them."""
+    ids = {label: numbering.ids[label] for label in draft.ids} if numbering else {}
+    stored = [(name, column.dtype) for name, column in draft.columns.items()]
+    wanted = [(name, column.dtype) for name, column in columns.items()]
+    return None if stored == wanted and ids == draft.ids else partial(_revised, columns, ids)
 
-    @property
-    def needed(self) -> bool:
-        stored = [(name, column.dtype) for name, column in self.draft.columns.items()]
-        wanted = [(name, column.dtype) for name, column in self.columns.items()]
-        return stored != wanted or self.ids != self.draft.ids
 
-    @property
-    def fingerprint(self) -> object:
-        return self.key, self.draft.shard.path, self.columns, self.ids
-
-    def write(self, cache: Path, folder: Path) -> Draft:
-        stored, values = read_draft(cache / self.key, self.draft, self.storage), dict[str, Values]()
-        for name in self.columns:
-            if isinstance(rows := stored.pop(name), Ragged):
-                values[name] = Ragged(self._mended(name, rows.values), rows.offsets)
-            else:
-                values[name] = self._mended(name, rows)
-        split = self.draft.split
-        return stored_draft(split, values, self.columns, self.ids, self.storage, folder, "shard")
-
-    def _mended(self, name: str, items: np.ndarray) -> np.ndarray:
-        if name == LABEL and self.ids:
-            pairs = sorted((old, self.ids[label]) for label, old in self.draft.ids.items())
+def _revised(
+    columns: dict[str, Column], ids: dict[Any, int], draft: Draft, stored: dict[str, Values]
+) -> Contents:
+    values: dict[str, Values] = {}
+    for name, column in columns.items():
+        rows = stored.pop(name)
+        items = rows.values if isinstance(rows, Ragged) else rows
+        if name == LABEL and ids:
+            pairs = sorted((old, ids[label]) for label, old in draft.ids.items())
             old, new = np.array(pairs, np.int64).T
-            return new[old.searchsorted(items)]
-        widened = items.astype(self.columns[name].dtype, copy=False)
-        if (
-            widened is not items
-            and items.dtype.kind in "iu"
-            and (widened.astype(items.dtype) != items).any()
-        ):
-            raise ShardmillError(
-                f"Column {name!r} has whole numbers in some rows and fractions in others, and "
-                f"{widened.dtype} cannot hold both exactly. Give all rows one type."
-            )
-        return widened
+            items = new[old.searchsorted(items)]
+        elif items.dtype != column.dtype:
+            widened = items.astype(column.dtype)
+            if items.dtype.kind in "iu" and (widened.astype(items.dtype) != items).any():
+                raise ShardmillError(
+                    f"Column {name!r} has whole numbers in some rows and fractions in others, and "
+                    f"{widened.dtype} cannot hold both exactly. Give all rows one type."
+                )
+            items = widened
+        values[name] = Ragged(items, rows.offsets) if isinstance(rows, Ragged) else items
+    return values, columns, ids
 
 
-def read_draft(entry: Path, draft: Draft, storage: Storage) -> dict[str, Values]:
-    """The values of a draft in its entry of the unit cache."""
+def write_again(entry: Path, draft: Draft, mend: Mend, storage: Storage, folder: Path) -> Draft:
+    """Read a draft from its entry of the unit cache, and write it mended into `folder`."""
     read = import_module(f"shardmill.store.{storage.format}").read
     path, values = entry / draft.shard.path, dict[str, Values]()
     for name, column in draft.columns.items():
@@ -166,7 +143,7 @@ def read_draft(entry: Path, draft: Draft, storage: Storage) -> dict[str, Values]
             values[name] = read(path, key)
         else:
             values[name] = Ragged(read(path, f"{key}/values"), read(path, f"{key}/offsets"))
-    return values
+    return _stored(draft.split, *mend(draft, values), storage, folder, "shard")
 
 
 def _shards(batches: Batches, size: int) -> Iterator[tuple[str, list[pa.RecordBatch]]]:
@@ -190,7 +167,7 @@ def _shards(batches: Batches, size: int) -> Iterator[tuple[str, list[pa.RecordBa
     yield from held.items()
 
 
-def stored_draft(
+def _stored(
     split: str,
     values: dict[str, Values],
     columns: dict[str, Column],

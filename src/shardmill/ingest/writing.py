@@ -1,7 +1,7 @@
 """The last pass: every unit's shards become one dataset."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -12,11 +12,11 @@ import pyarrow as pa
 from shardmill.base.errors import ShardmillError
 from shardmill.ingest import arrow
 from shardmill.ingest.classes import place_of
-from shardmill.ingest.drafts import Draft, Drafting, Revision, Storage
+from shardmill.ingest.drafts import Draft, Drafting, Mend, Storage, revision, write_again
 from shardmill.ingest.executor import distribute, thread_map
 from shardmill.ingest.keys import digest
 from shardmill.ingest.labels import Labels, settled_labels
-from shardmill.ingest.own.loosening import Loosening, loose_columns
+from shardmill.ingest.own.loosening import loose_columns, loosening
 from shardmill.ingest.passes import Passes
 from shardmill.ingest.source import INPUT_KEY, LABEL, LABEL_COLUMNS
 from shardmill.ingest.unit_cache import UnitCache, link
@@ -89,9 +89,10 @@ def write_shards(passes: Passes, storage: Storage, what: str = "Writing") -> Wri
         raise ShardmillError(f"The input has no rows. Check `input` and `reader`.{lost}")
 
     if source.infer:
-        splits = _loosened(passes, splits, storage)
+        loose = loose_columns(draft for drafts in splits.values() for _, draft in drafts)
+        _mend(passes, splits, partial(loosening, loose), storage)
     columns = _columns(splits, labels, source.encoded)
-    splits = _revised(passes, splits, columns, labels, storage)
+    _mend(passes, splits, partial(_revision, columns, labels), storage)
     shards, files, origins = _named(splits, storage)
     train = [draft for _, draft in splits.get("train", ())]
     late = {} if source.infer else source.traits
@@ -197,46 +198,34 @@ def _mismatch(
     )
 
 
-def _revised(
-    passes: Passes, splits: Splits, columns: dict[str, Column], labels: Labels, storage: Storage
-) -> Splits:
-    revisions: dict[tuple[str, int], Revision] = {}
-    for split, drafts in splits.items():
-        for number, (key, draft) in enumerate(drafts):
-            own = _own_columns(draft, labels)
-            wanted = {name: column for name, column in columns.items() if name in own}
-            numbering = labels.numbering if LABEL in own else None
-            if (revision := Revision.of(key, draft, wanted, numbering, storage)).needed:
-                revisions[split, number] = revision
-    return _rewritten(passes, splits, revisions)
+def _revision(columns: dict[str, Column], labels: Labels, draft: Draft) -> Mend | None:
+    own = _own_columns(draft, labels)
+    wanted = {name: column for name, column in columns.items() if name in own}
+    return revision(draft, wanted, labels.numbering if LABEL in own else None)
 
 
-def _loosened(passes: Passes, splits: Splits, storage: Storage) -> Splits:
-    loose = loose_columns(draft for drafts in splits.values() for _, draft in drafts)
-    each = {
-        (split, number): Loosening(key, draft, loose, storage)
+def _mend(
+    passes: Passes, splits: Splits, needed: Callable[[Draft], Mend | None], storage: Storage
+) -> None:
+    """Replace the drafts in `splits` that need mending."""
+    jobs = {
+        (split, number): (key, draft, mend)
         for split, drafts in splits.items()
         for number, (key, draft) in enumerate(drafts)
+        if (mend := needed(draft))
     }
-    return _rewritten(passes, splits, {at: work for at, work in each.items() if work.needed})
-
-
-def _rewritten(
-    passes: Passes, splits: Splits, revisions: Mapping[tuple[str, int], Revision | Loosening]
-) -> Splits:
-    if not revisions:
-        return splits
-    final = {split: list(drafts) for split, drafts in splits.items()}
-    made = distribute(partial(_revise, passes.cache), revisions.values(), processes=False)
-    for (split, number), (key, draft) in zip(revisions, made, strict=True):
-        final[split][number] = key, draft
+    if not jobs:  # No cluster is called.
+        return
+    made = distribute(partial(_mended, passes.cache, storage), jobs.values(), processes=False)
+    for (split, number), (key, draft) in zip(jobs, made, strict=True):
+        splits[split][number] = key, draft
         passes.used.add(key)
-    return final
 
 
-def _revise(cache: UnitCache, revision: Revision | Loosening) -> tuple[str, Draft]:
-    key = digest(revision)
-    return key, cache.make(key, partial(revision.write, cache.folder))
+def _mended(cache: UnitCache, storage: Storage, job: tuple[str, Draft, Mend]) -> tuple[str, Draft]:
+    old, draft, mend = job
+    key = digest(old, draft.shard.path, mend)
+    return key, cache.make(key, partial(write_again, cache.folder / old, draft, mend, storage))
 
 
 def _named(

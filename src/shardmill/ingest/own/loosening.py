@@ -2,14 +2,14 @@
 where some shards have only missing values, which pass for text."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from shardmill.base.errors import ShardmillError
 from shardmill.ingest.arrow import describe, to_arrow
-from shardmill.ingest.drafts import Draft, Storage, read_draft, stored_draft
+from shardmill.ingest.drafts import Contents, Draft, Mend
 from shardmill.ingest.own import images
 from shardmill.store.columns import Column, Ragged, Traits, Values
 
@@ -44,52 +44,38 @@ def _item(column: Column) -> tuple[int, ...] | None:
     return column.shape[1:] if column.shape else None
 
 
-@dataclass(frozen=True)
-class Loosening:
-    """Writes a draft again with some of its columns in a looser form."""
+def loosening(loose: Mapping[str, Column], draft: Draft) -> Mend | None:
+    """What gives a draft's columns these forms. None if they have them."""
+    tight = {
+        name: loose[name]
+        for name, own in draft.columns.items()
+        if name in loose and own.kind == _TIGHTER[loose[name].kind]
+    }
+    return partial(_loosened, tight) if tight else None
 
-    key: str
-    draft: Draft
-    loose: Mapping[str, Column]
-    storage: Storage
 
-    @property
-    def tight(self) -> list[str]:
-        tighter = {name: _TIGHTER[column.kind] for name, column in self.loose.items()}
-        return [name for name, own in self.draft.columns.items() if own.kind == tighter.get(name)]
-
-    @property
-    def needed(self) -> bool:
-        return bool(self.tight)
-
-    @property
-    def fingerprint(self) -> object:
-        return self.key, self.draft.shard.path, self.loose
-
-    def write(self, cache: Path, folder: Path) -> Draft:
-        draft, values, columns = self.draft, dict[str, Values](), dict[str, Column]()
-        for name, rows in read_draft(cache / self.key, draft, self.storage).items():
-            column = draft.columns[name]
-            if name not in self.tight:
-                values[name], columns[name] = rows, column
-                continue
-            if isinstance(rows, Ragged):
-                if len(rows.values):
-                    raise ShardmillError(
-                        f"Column {name!r} has text in some rows and numbers in others. Give all "
-                        "rows one type."
-                    )
-                columns[name] = self.loose[name]
-                values[name] = np.full(len(rows), np.nan, columns[name].dtype)
-            elif self.loose[name].encoded:
-                values |= (files := _as_files(name, column.role, rows))
-                columns |= {n: describe(n, to_arrow(v).type, Traits()) for n, v in files.items()}
-                columns[name] = self.loose[name]
-            else:
-                offsets = np.arange(len(rows) + 1) * rows.shape[1]
-                values[name] = Ragged(rows.reshape(-1, *rows.shape[2:]), offsets)
-                columns[name] = replace(self.loose[name], dtype=column.dtype)
-        return stored_draft(draft.split, values, columns, draft.ids, self.storage, folder, "shard")
+def _loosened(loose: Mapping[str, Column], draft: Draft, stored: dict[str, Values]) -> Contents:
+    values, columns = dict[str, Values](), dict[str, Column]()
+    for name, column in draft.columns.items():
+        rows = stored.pop(name)
+        if name not in loose:
+            values[name], columns[name] = rows, column
+        elif isinstance(rows, Ragged):
+            if len(rows.values):
+                raise ShardmillError(
+                    f"Column {name!r} has text in some rows and numbers in others. Give all "
+                    "rows one type."
+                )
+            values[name], columns[name] = np.full(len(rows), np.nan, loose[name].dtype), loose[name]
+        elif loose[name].encoded:
+            values |= (files := _as_files(name, column.role, rows))
+            columns |= {n: describe(n, to_arrow(v).type, Traits()) for n, v in files.items()}
+            columns[name] = loose[name]
+        else:
+            offsets = np.arange(len(rows) + 1) * rows.shape[1]
+            values[name] = Ragged(rows.reshape(-1, *rows.shape[2:]), offsets)
+            columns[name] = replace(loose[name], dtype=column.dtype)
+    return values, columns, draft.ids
 
 
 def _as_files(name: str, role: str, rows: np.ndarray) -> dict[str, Values]:
