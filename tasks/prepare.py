@@ -27,7 +27,7 @@ from shardmill.catalog import CATALOG, lookup
 from shardmill.ingest.building import building
 from shardmill.ingest.drafts import Storage
 from shardmill.ingest.own.code import Code
-from shardmill.ingest.units import SETTLED_NS
+from shardmill.ingest.units import SETTLED_NS, readable
 from shardmill.ingest.writing import summary
 from shardmill.params import parse_entry
 from shardmill.params.download import FromCatalog, Limits
@@ -148,7 +148,7 @@ def _fingerprint(path: Path) -> tuple[str, Callable[[], bool]]:
 
     def current() -> str:
         now = time.time_ns()
-        try:
+        with readable():
             files = dict(_files(str(path), frozenset(_identity(cache_folder()))))
             marks = [
                 (f, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for f, s in files.items()
@@ -159,8 +159,6 @@ def _fingerprint(path: Path) -> tuple[str, Callable[[], bool]]:
                 return known
             start = len(str(path.parent))
             found = _key([(file[start:], describe_file(Path(file)).checksum) for file in files])
-        except OSError as error:
-            raise ShardmillError(f"Cannot read {error.filename}: {error.strerror}.") from error
         if all(now - status.st_ctime_ns > SETTLED_NS for status in files.values()):
             remember(note, f"{stamp} {found}")
         return found

@@ -122,6 +122,8 @@ def is_ragged(kind: pa.DataType) -> bool:
 
 def list_lengths(lists: pa.Array) -> np.ndarray:
     """The int64 length of each list, in an array with no nulls."""
+    if pa.types.is_fixed_size_list(lists.type):
+        return np.full(len(lists), lists.type.list_size, np.int64)
     return np.diff(_numbers(lists.offsets)).astype(np.int64)
 
 

@@ -6,6 +6,7 @@ other than train in which no row has one, such as a test set to predict, is stor
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -59,40 +60,36 @@ def note_labels(source: Source) -> Change:
     """The change after which a batch has a label in every row, or no such column."""
     if source.encoded:
         return _unchanged
-    return _Noting(_is_target(source), source.has_raw_classes, source.dropped_as)
+    return partial(_noted, _is_target(source), source.has_raw_classes, source.dropped_as)
 
 
 def _unchanged(batches: Batches, facts: Facts) -> Batches:
     return batches
 
 
-@dataclass(frozen=True)
-class _Noting:
-    target: bool
-    classes: bool
-    dropped_as: str | None
-
-    def __call__(self, batches: Batches, facts: Facts) -> Batches:
-        splits: dict[str, _Seen] = facts.notes.setdefault(_NOTE, {})
-        for split, batch, before in numbered(batches, facts):
-            given, minus_one, missing = _survey(batch, self.target)
-            first_minus_one, first_missing = [
-                place_of(batch, int(flags.argmax()), split, before) if flags.any() else None
-                for flags in (minus_one, missing)
-            ]
-            seen, column = splits.setdefault(split, _Seen()), LABEL in batch.schema.names
-            seen.extend(_Seen(column, given, first_minus_one, first_missing))
-            if column and missing.any():
-                if split != "train" and not seen.given:  # Other units may tell which it is.
-                    batch = without_labels(batch)
-                elif self.dropped_as:
-                    facts.counts[self.dropped_as] += int(missing.sum())
-                    batch = batch.take(to_arrow(np.flatnonzero(~missing)))
-                else:
-                    raise _no_label(seen)
-            if self.classes and LABEL in batch.schema.names and len(batch):
-                seen.census.add(batch, LABEL, split, before)
-            yield split, batch
+def _noted(
+    target: bool, classes: bool, dropped_as: str | None, batches: Batches, facts: Facts
+) -> Batches:
+    splits: dict[str, _Seen] = facts.notes.setdefault(_NOTE, {})
+    for split, batch, before in numbered(batches, facts):
+        given, minus_one, missing = _survey(batch, target)
+        first_minus_one, first_missing = [
+            place_of(batch, int(flags.argmax()), split, before) if flags.any() else None
+            for flags in (minus_one, missing)
+        ]
+        seen, column = splits.setdefault(split, _Seen()), LABEL in batch.schema.names
+        seen.extend(_Seen(column, given, first_minus_one, first_missing))
+        if column and missing.any():
+            if split != "train" and not seen.given:  # Other units may tell which it is.
+                batch = without_labels(batch)
+            elif dropped_as:
+                facts.counts[dropped_as] += int(missing.sum())
+                batch = batch.take(to_arrow(np.flatnonzero(~missing)))
+            else:
+                raise _no_label(seen)
+        if classes and LABEL in batch.schema.names and len(batch):
+            seen.census.add(batch, LABEL, split, before)
+        yield split, batch
 
 
 def settled_labels(source: Source, facts: Sequence[Facts]) -> Labels:

@@ -83,7 +83,8 @@ def _without(batches: Batches, facts: Facts, verdicts: tuple[bytes, bytes]) -> B
     for verdict, what in _COUNTS.items():
         facts.counts[what] += verdicts[1].count(verdict)
     for split, batch in batches:
-        low, high = going.searchsorted([start, stop := start + len(batch)])
+        stop = start + len(batch)
+        low, high = going.searchsorted([start, stop])
         if high > low:
             batch = batch.take(to_arrow(np.delete(np.arange(len(batch)), going[low:high] - start)))
         start = stop

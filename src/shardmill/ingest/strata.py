@@ -3,14 +3,13 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
-from itertools import count
 from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
 
 from shardmill.base.errors import ShardmillError, unknown
-from shardmill.ingest.arrow import is_ragged
+from shardmill.ingest.arrow import coded, is_ragged
 from shardmill.ingest.classes import canonical
 from shardmill.ingest.holdout import Holdout
 from shardmill.ingest.passes import Passes
@@ -51,10 +50,9 @@ def _census(holdout: Holdout, column: str, batches: Batches) -> Census:
             if len(bare := np.delete(keys, rows)):
                 found[None].append(bare)
             keys, labels = keys[rows], labels.flatten()
-        ids = defaultdict[Any, int](count().__next__)
-        codes = np.array([ids[label] for label in labels.to_pylist()], np.int64)
+        spellings, codes = coded(labels)
         runs = np.split(keys[codes.argsort()], np.bincount(codes).cumsum())
-        for label, run in zip(ids, runs, strict=False):
+        for label, run in zip(spellings.to_pylist(), runs, strict=False):
             found[canonical(label)].append(run)
     return {label: np.concatenate(runs) for label, runs in found.items()}
 

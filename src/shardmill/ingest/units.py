@@ -4,6 +4,7 @@ import os
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
@@ -59,6 +60,15 @@ def numbered(batches: Batches, facts: Facts) -> Iterator[tuple[str, pa.RecordBat
         seen[split] += len(batch)
 
 
+@contextmanager
+def readable() -> Iterator[None]:
+    """Name the file that the system refuses within the block."""
+    try:
+        yield
+    except OSError as error:
+        raise ShardmillError(f"Cannot read {error.filename}: {error.strerror}.") from error
+
+
 def file_bytes(unit: "FileUnit", most: int = 1 << 30) -> Iterator[bytes]:
     """The unit's stretch, or each of its files. One of over `most` bytes comes in parts."""
     for path in unit.paths:
@@ -99,7 +109,8 @@ class FileUnit:
     @cached_property
     def contents(self) -> list[Any]:
         """What `load` gives. It is read once, for both the digest and the rows."""
-        return list(_loaded(self.load, self))
+        with readable():
+            return list(self.load(self))
 
     def read(self, facts: Facts) -> Batches:
         before = self._statuses
@@ -113,9 +124,10 @@ class FileUnit:
         """A hash of the names and the bytes."""
         hasher = xxhash.xxh3_128(os.fsencode("\0".join(self.files)))
         load = partial(file_bytes, most=_HASHED_BYTES) if self.load is file_bytes else self.load
-        for buffer in self.contents if self.size <= MOST_HELD_BYTES else _loaded(load, self):
-            hasher.update(memoryview(buffer).nbytes.to_bytes(8))
-            hasher.update(buffer)
+        with readable():
+            for buffer in self.contents if self.size <= MOST_HELD_BYTES else load(self):
+                hasher.update(memoryview(buffer).nbytes.to_bytes(8))
+                hasher.update(buffer)
         return hasher.hexdigest()
 
     def recipe(self) -> str:
@@ -135,11 +147,9 @@ class FileUnit:
         return self._stat()
 
     def _stat(self) -> list[tuple[int, int, int, int]]:
-        try:
+        with readable():
             found = map(os.stat, self.paths)
             return [(s.st_ctime_ns, s.st_mtime_ns, s.st_ino, s.st_size) for s in found]
-        except OSError as error:
-            raise _unreadable(error) from error
 
 
 @dataclass(frozen=True)
@@ -233,14 +243,3 @@ def cut_at(batch: pa.RecordBatch, room: int, size: int) -> Iterator[tuple[pa.Rec
         part = batch if stop - start == len(batch) else pa.concat_batches([batch[start:stop]])
         yield part, int(ends[stop - 1]) - used
         start, used, room = stop, int(ends[stop - 1]), size
-
-
-def _loaded(load: Callable[[FileUnit], Iterable[Any]], unit: FileUnit) -> Iterator[Any]:
-    try:
-        yield from load(unit)
-    except OSError as error:
-        raise _unreadable(error) from error
-
-
-def _unreadable(error: OSError) -> ShardmillError:
-    return ShardmillError(f"Cannot read {error.filename}: {error.strerror}.")

@@ -7,17 +7,15 @@ from typing import Any
 
 import h5py
 
-from shardmill.base.errors import ShardmillError
+from shardmill.ingest.source import reading
 
 
 @contextmanager
 def opened(path: Path) -> Iterator[h5py.File]:
     """The file to read. Faults in reading it name the file."""
-    try:
-        with h5py.File(path, "r", locking=False) as file:
-            yield file
-    except (OSError, KeyError, RuntimeError, TypeError, ValueError) as error:
-        raise ShardmillError(f"Cannot read {path}: {error}. Get a sound copy of it.") from error
+    faults = KeyError, RuntimeError, TypeError
+    with reading(path, *faults), h5py.File(path, "r", locking=False) as file:
+        yield file
 
 
 def member(group: h5py.Group, key: str) -> Any:

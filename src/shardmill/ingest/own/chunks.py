@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from shardmill.base.errors import ShardmillError
-from shardmill.ingest.own.code import alone
+from shardmill.ingest.own.code import ALONE
 from shardmill.ingest.own.conversion import Row
 from shardmill.ingest.own.steps import copied
 from shardmill.ingest.own.values import Place
@@ -23,10 +23,10 @@ def chunks(items: Iterable[Any], place: Place) -> Iterator[list[Row]]:
     waiting = enumerate(items)
     while True:
         rows, size = [], 0
-        with alone():  # A generator may draw random numbers, which steps on other threads seed.
+        with ALONE:  # A generator may draw random numbers, which steps on other threads seed.
             for number, item in islice(waiting, MOST_ROWS):
-                row = item if type(item) is dict else as_row(item, place, number)
-                rows.append(row := copied(row))
+                row = copied(item if type(item) is dict else as_row(item, place, number))
+                rows.append(row)
                 if (size := size + sum(map(memory, row.values()))) >= CHUNK_BYTES:
                     break
         if not rows:

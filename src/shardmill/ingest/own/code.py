@@ -24,26 +24,11 @@ FOLDER = "steps"
 FUNCTION_NAME = re.compile(r"([^\W\d]\w*\.)+[^\W\d]\w*")
 """`clean.keep_long` is the function `keep_long` in `steps/clean.py`."""
 
-_turn = threading.RLock()
-"""`sys.modules` and the random generators belong to the whole process."""
+ALONE = threading.RLock()
+"""Held to run users' code: `sys.modules` and the random generators belong to the whole process."""
+os.register_at_fork(after_in_child=ALONE._at_fork_reinit)  # type: ignore[attr-defined]
 _loaded: dict["Code", dict[str, ModuleType]] = {}
 """The modules of the last code that ran, so that a model is not loaded for each unit."""
-
-
-def _new_turn() -> None:
-    global _turn
-    _turn = threading.RLock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_new_turn)
-
-
-@contextmanager
-def alone() -> Iterator[None]:
-    """No other thread runs users' code within the block."""
-    with _turn:
-        yield
 
 
 @dataclass(frozen=True)
@@ -87,7 +72,7 @@ class Code:
     @contextmanager
     def importable(self) -> Iterator[None]:
         """Within the block, imports find these files, and never those of another build."""
-        with alone():
+        with ALONE:
             if self not in _loaded:
                 forget()
             finder, ours = _Finder(self.folder), _loaded.setdefault(self, {})
@@ -171,8 +156,8 @@ class _Finder:
         if rest and not any(Path(place).is_relative_to(self.folder) for place in path or ()):
             return None
         place = self.folder.joinpath(*(rest if top == FOLDER else [top, *rest]))
-        files = [place / "__init__.py", *([place.with_suffix(".py")] * (name != FOLDER))]
-        file = next(filter(Path.is_file, files), None)
+        module = [] if name == FOLDER else [place.with_suffix(".py")]
+        file = next(filter(Path.is_file, [place / "__init__.py", *module]), None)
         if not (file or place.is_dir()) or (not rest and top != FOLDER and self._is_library(top)):
             return None
         self.found.add(name)

@@ -22,7 +22,6 @@ from shardmill.ingest.own.values import (
     from_lists,
     from_python,
     holds_numbers,
-    lengths_of,
     plain,
 )
 from shardmill.ingest.source import LABEL
@@ -145,8 +144,8 @@ def _check_per_step(batch: pa.RecordBatch, place: Place) -> None:
         return
     kinds = {name: batch[name].type for name in batch.schema.names if name != LABEL}
     lists = [name for name, kind in kinds.items() if name != "image" and _has_steps(kind)]
-    lengths = lengths_of(batch[LABEL])
-    if not any(np.array_equal(lengths_of(batch[name]), lengths) for name in lists):
+    lengths = arrow.list_lengths(batch[LABEL])
+    if not any(np.array_equal(arrow.list_lengths(batch[name]), lengths) for name in lists):
         raise ShardmillError(
             f"{place(0)} has a list for its label. Give a row one class, or one for each step of "
             "a sequence. For a list of classes set `multilabel`, and for a vector `regression`."
@@ -172,8 +171,8 @@ def _check_mask(batch: pa.RecordBatch, mask: str, image: str, place: Place) -> N
 
 
 def _check_per_box(batch: pa.RecordBatch, name: str, boxes: str, place: Place) -> None:
-    wanted = lengths_of(batch[boxes])
-    found = lengths_of(batch[name]) if arrow.is_ragged(batch[name].type) else wanted - 1
+    wanted = arrow.list_lengths(batch[boxes])
+    found = arrow.list_lengths(batch[name]) if arrow.is_ragged(batch[name].type) else wanted - 1
     if len(odd := np.flatnonzero(found != wanted)):
         raise ShardmillError(
             f"{place(odd[0])} does not have one of {name!r} for each of its {wanted[odd[0]]} "

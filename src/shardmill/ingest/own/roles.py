@@ -11,7 +11,7 @@ from shardmill.base.errors import ShardmillError
 from shardmill.ingest.arrow import is_ragged, is_text
 from shardmill.ingest.holdout import model_inputs
 from shardmill.ingest.source import CLASS, FEATURES, IMAGE, INPUT_KEY, LABEL, TARGET
-from shardmill.store.columns import Traits, size_column, tiles_column
+from shardmill.store.columns import Traits, tiles_column
 
 Role = Literal["image", "mask", "boxes", "per_box", "features", "target", "class", "ids", "other"]
 
@@ -119,10 +119,6 @@ class Roles:
             "boxes": Traits(role="boxes", served=True, group="boxes", mask=f"{name}_mask"),
             "per_box": Traits(served=True, group="boxes"),
         }.get(role, Traits())
-
-
-def side_columns(name: str) -> tuple[str, str]:
-    return size_column(name), tiles_column(name)
 
 
 def _is_picture(kind: pa.DataType) -> bool:

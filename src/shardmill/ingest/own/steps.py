@@ -20,13 +20,13 @@ from shardmill.ingest import arrow
 from shardmill.ingest.batch_steps import gathered, sliced
 from shardmill.ingest.classes import place_of
 from shardmill.ingest.own import draws, images
-from shardmill.ingest.own.code import Code, alone, fault
+from shardmill.ingest.own.code import ALONE, Code, fault
 from shardmill.ingest.own.conversion import Conversion, Row, columns_of
-from shardmill.ingest.own.roles import Roles, side_columns
+from shardmill.ingest.own.roles import Roles
 from shardmill.ingest.own.values import Place, holds_numbers
 from shardmill.ingest.source import INPUT_KEY
 from shardmill.ingest.units import Batches, Facts, numbered
-from shardmill.store.columns import Ragged, Traits
+from shardmill.store.columns import Ragged, Traits, stored_with
 
 SLICE_BYTES = 2 << 20
 """The rows that are Python objects at one time. Decoded images take many times as much."""
@@ -45,8 +45,8 @@ class Steps:
     functions: Sequence[str | Callable[[Row], Any]] = ()
     code: Code | None = None
 
-    def running(self) -> AbstractContextManager[None]:
-        return self.code.importable() if self.code else alone()
+    def running(self) -> AbstractContextManager[Any]:
+        return self.code.importable() if self.code else ALONE
 
     def run(
         self, rows: Sequence[Row], place: Place, counts: Counter[str]
@@ -183,7 +183,7 @@ class Stepping:
 
     def _python_columns(self, batch: pa.RecordBatch) -> dict[str, list[Any]]:
         traits = Roles().traits(self.traits, batch.schema)
-        sides = [side for name in traits if traits[name].encoded for side in side_columns(name)]
+        sides = [side for name in traits for side in stored_with(name, traits[name])[1:]]
         names = [name for name in batch.schema.names if name not in (INPUT_KEY, *sides)]
         return {name: _python_values(batch[name], traits[name]) for name in names}
 

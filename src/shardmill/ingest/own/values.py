@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from shardmill.base.errors import ShardmillError
 from shardmill.ingest import arrow
@@ -85,9 +84,9 @@ def holds_numbers(kind: pa.DataType) -> bool:
 def from_lists(lists: pa.Array) -> Values | pa.Array:
     if lists.null_count:
         return lists  # The build says which row has no value, or keeps a split without labels.
-    lengths, items, shape = lengths_of(lists), lists.flatten(), []
+    lengths, items, shape = arrow.list_lengths(lists), lists.flatten(), []
     while holds_numbers(items.type):
-        if items.null_count or len(inner := np.unique(lengths_of(items))) > 1:
+        if items.null_count or len(inner := np.unique(arrow.list_lengths(items))) > 1:
             raise ValueError("its inner lists differ in length")
         shape.append(int(inner[0]) if len(inner) else 1)
         items = items.flatten()
@@ -97,7 +96,3 @@ def from_lists(lists: pa.Array) -> Values | pa.Array:
     if lengths.min() == lengths.max():
         return flat.reshape(len(lists), lengths[0], *shape)
     return Ragged.from_lengths(flat.reshape(lengths.sum(), *shape), lengths)
-
-
-def lengths_of(lists: pa.Array) -> np.ndarray:
-    return np.asarray(arrow.from_arrow(pc.list_value_length(lists)), np.int64)

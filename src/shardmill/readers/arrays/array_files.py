@@ -23,7 +23,8 @@ def found_in(path: Path, depth: int = 0) -> Iterator[Path]:
     if not path.exists():
         raise ShardmillError(f"{path} does not exist. Check `input`, and the links in it.")
     if not path.is_dir():
-        yield from [path] * (not depth or path.suffix.lower() in _SUFFIXES)
+        if not depth or path.suffix.lower() in _SUFFIXES:
+            yield path
     elif any((path / mark).exists() for mark in _ZARR_MARKS):
         yield path
     else:

@@ -4,7 +4,6 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from math import prod
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +16,7 @@ from shardmill.ingest.source import LABEL, Source, rows_per_batch
 from shardmill.ingest.splits import NamedSplits, by_split
 from shardmill.ingest.units import Batches, Facts, FileUnit
 from shardmill.readers.arrays import array_files
-from shardmill.readers.arrays.keys import by_split_and_column, split_and_name, usual_column
+from shardmill.readers.arrays.keys import Named, by_split_and_column, split_and_name, usual_column
 
 _PART = re.compile(r"(?P<key>.+?)[_ .-](?P<part>\d+)")
 _ALIASES = {"data": "x", "masks": "mask", "imgs": "image", "img": "image"}
@@ -32,19 +31,12 @@ class Options(NamedSplits, Roles):
 
 
 @dataclass(frozen=True)
-class _Array:
+class _Array(Named):
     file: str
     """Its path below the input."""
     inner: str
     """Its key in that file."""
-    key: str
-    shape: tuple[int, ...]
-    dtype: np.dtype
     chunk_rows: int
-
-    @property
-    def row_bytes(self) -> int:
-        return prod(self.shape[1:]) * self.dtype.itemsize
 
 
 @dataclass(frozen=True)
@@ -117,7 +109,7 @@ def _described(root: Path, file: Path) -> Iterator[_Array]:
         for inner, array in arrays.items():
             key = inner or (match["key"] if match else file.stem)
             chunks = getattr(array, "chunks", None) or (1,)
-            yield _Array(name, inner, key, array.shape or (), np.dtype(array.dtype), chunks[0])
+            yield _Array(key, array.shape or (), np.dtype(array.dtype), name, inner, chunks[0])
 
 
 def _column(name: str, array: _Array, options: Options) -> str:

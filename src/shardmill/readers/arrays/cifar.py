@@ -6,13 +6,12 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-import pyarrow as pa
 
 from shardmill.base.errors import ShardmillError
 from shardmill.ingest.arrow import record_batch
 from shardmill.ingest.source import CLASS, IMAGE, LABEL, Source
 from shardmill.ingest.splits import visible_files
-from shardmill.ingest.units import Batches, Facts, FileUnit
+from shardmill.ingest.units import Batches, Facts, FileUnit, readable
 from shardmill.readers.arrays import pickles
 
 _SHAPE = (3, 32, 32)
@@ -62,23 +61,19 @@ def _size(file: Path) -> int:
     return file.stat().st_size
 
 
-def _read(unit: FileUnit, facts: Facts) -> Batches:
-    split, labels = unit.settings
-    yield split, _batch(unit.root / unit.files[0], labels, split)
-
-
 def _is_name(value: Any) -> bool:
     return isinstance(value, str | bytes) and len(value) <= 256
 
 
-def _batch(file: Path, labels: dict[str, str], split: str) -> pa.RecordBatch:
+def _read(unit: FileUnit, facts: Facts) -> Batches:
+    (split, labels), file = unit.settings, unit.root / unit.files[0]
     content = _load(file)
     data = content.get("data")
     if not isinstance(data, np.ndarray) or data.dtype != np.uint8 or data.shape[1:] != (3072,):
         raise ShardmillError(f"{file} does not hold rows of 3,072 bytes. Get a sound copy of it.")
     columns = {"image": data.reshape(-1, *_SHAPE)}
     if split != "train" and labels[LABEL] not in content:
-        return record_batch(columns)
+        labels = {}
     for column, key in labels.items():
         values = content.get(key)
         values = values.tolist() if isinstance(values, np.ndarray) else values
@@ -89,14 +84,13 @@ def _batch(file: Path, labels: dict[str, str], split: str) -> pa.RecordBatch:
                 "images. Get a sound copy of it."
             )
         columns[column] = np.array(values, np.int64)
-    return record_batch(columns)
+    yield split, record_batch(columns)
 
 
 def _load(file: Path) -> dict[str, Any]:
     try:
-        return pickles.load(file.read_bytes())
-    except OSError as error:
-        raise ShardmillError(f"Cannot read {file}: {error.strerror}. Unpack all files.") from error
+        with readable():
+            return pickles.load(file.read_bytes())
     except ValueError as error:
         raise ShardmillError(
             f"{file} is not a CIFAR file: {str(error)[:200]}. Get a sound copy of it."

@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from math import prod
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -17,13 +19,15 @@ _USUAL = {
 }
 
 
-class Named(Protocol):
+@dataclass(frozen=True)
+class Named:
+    key: str
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
     @property
-    def key(self) -> str: ...
-    @property
-    def shape(self) -> tuple[int, ...]: ...
-    @property
-    def dtype(self) -> np.dtype: ...
+    def row_bytes(self) -> int:
+        return prod(self.shape[1:]) * self.dtype.itemsize
 
 
 Array = TypeVar("Array", bound=Named)

@@ -22,7 +22,7 @@ from shardmill.ingest.arrow import record_batch
 from shardmill.ingest.source import CLASS, FEATURES, IMAGE, LABEL, TARGET, Source, rows_per_batch
 from shardmill.ingest.splits import NamedSplits, by_split, files_ending
 from shardmill.ingest.units import Batches, Facts, FileUnit, Unit, held_units
-from shardmill.readers.arrays.keys import by_split_and_column, split_and_name, usual_column
+from shardmill.readers.arrays.keys import Named, by_split_and_column, split_and_name, usual_column
 from shardmill.readers.arrays.pixels import channels_first
 from shardmill.store.columns import Traits
 
@@ -72,19 +72,12 @@ def _read(unit: FileUnit, facts: Facts) -> Batches:
     return _batches(unit.root / unit.files[0], io.BytesIO(b"".join(unit.contents)), *unit.settings)
 
 
-@dataclass
-class _Member:
+@dataclass(frozen=True)
+class _Member(Named):
     """An array in an archive, read from its first row to its last."""
 
-    key: str
     stream: IO[bytes]
-    shape: tuple[int, ...]
-    dtype: np.dtype
     mapped: np.ndarray | None = None
-
-    @property
-    def row_bytes(self) -> int:
-        return prod(self.shape[1:]) * self.dtype.itemsize
 
     def take(self, start: int, count: int) -> np.ndarray:
         if self.mapped is not None:
@@ -140,13 +133,13 @@ def _open(file: Path, archive: ZipFile, name: str) -> _Member:
     size = archive.getinfo(name).file_size - stream.tell()
     if min(shape) < 0 or prod(shape) * dtype.itemsize != size:
         raise ValueError(f"the size of {key!r} does not fit its shape")
-    member = _Member(key, stream, shape, dtype)
+    mapped = None
     if fortran:  # Its rows are spread over the whole member.
         with TemporaryFile() as unpacked:
             shutil.copyfileobj(stream, unpacked)
             unpacked.flush()
-            member.mapped = np.memmap(unpacked, dtype, "r", shape=shape, order="F")
-    return member
+            mapped = np.memmap(unpacked, dtype, "r", shape=shape, order="F")
+    return _Member(key, shape, dtype, stream, mapped)
 
 
 def _shaped(

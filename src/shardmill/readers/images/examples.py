@@ -10,9 +10,8 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from shardmill.base.errors import ShardmillError
 from shardmill.ingest.arrow import record_batch, to_arrow
-from shardmill.ingest.units import Batches, Facts, FileUnit, groups
+from shardmill.ingest.units import Batches, Facts, FileUnit, groups, readable
 from shardmill.readers.images.coco import Objects
 from shardmill.readers.images.decoding import Decoder, ImageReader, Picture
 from shardmill.readers.images.listing import file_sizes
@@ -34,10 +33,8 @@ class Examples:
         """The images alone, each read when it is asked for."""
         for name in self.files:
             file_sizes(root, [name])
-            try:
+            with readable():
                 yield Picture(f"{root}/{name}", (root / name).read_bytes())
-            except OSError as error:
-                raise ShardmillError(f"Cannot read {error.filename}: {error.strerror}.") from error
 
 
 def units(

@@ -12,6 +12,7 @@ from shardmill.base import scans
 from shardmill.base.errors import ShardmillError
 from shardmill.images.pictures import FORMATS
 from shardmill.ingest.splits import Folder, walk
+from shardmill.ingest.units import readable
 
 MOST_FILE_BYTES = 1 << 30
 SUFFIXES = {suffix for suffixes in FORMATS.values() for suffix in suffixes}
@@ -117,10 +118,8 @@ def _key(pattern: re.Pattern[str], file: str) -> str:
 
 
 def file_sizes(root: Path, files: Sequence[str]) -> np.ndarray:
-    try:
+    with readable():
         sizes = np.fromiter(scans.sizes(root, files), np.int64)
-    except OSError as error:
-        raise ShardmillError(f"Cannot read {error.filename}: {error.strerror}.") from error
     if sizes.max() > MOST_FILE_BYTES:
         file = root / files[int(sizes.argmax())]
         raise ShardmillError(f"{file} has over {MOST_FILE_BYTES:,} bytes. Scale it down.")
