@@ -5,6 +5,7 @@ Ids are stored once. The stage writes them into its unit cache, as the shards th
 links to the shards. If they are gone, or it wants others, it tokenizes the input itself.
 """
 
+import shutil
 from dataclasses import replace
 from os.path import normpath
 from pathlib import Path
@@ -58,7 +59,7 @@ def store_tokens(wanted: materialize.Entry, root: Path, site: Site) -> Manifest:
         cache = UnitCache(unit_cache(root, "tokenize", folder.name))
         written: Written | None = cache.get(_key(record, wanted.storage))
         if written and written.is_sound(cache):
-            record.copy_assets(folder, site.folder)
+            shutil.copytree(folder / ASSETS, site.folder / ASSETS, copy_function=shutil.copyfile)
             site.cache.keep_only(())
             return written.place(cache, site.folder)
 

@@ -1,7 +1,6 @@
 """The output of the tokenize stage: a record of what it tokenized, and its side files."""
 
 import json
-import shutil
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
@@ -85,11 +84,6 @@ class Record:
     def describes(self, content: str, manifest: Manifest) -> bool:
         """Whether another build had the same input and models."""
         return (content, _models(manifest)) == (self.content, self.models)
-
-    def copy_assets(self, folder: Path, target: Path) -> None:
-        for name in self.files:
-            (target / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(folder / name, target / name)
 
 
 def note_hash(batches: Batches, facts: Facts) -> Batches:

@@ -49,8 +49,10 @@ def unfit(root: Path, path: str) -> str | None:
     return None
 
 
-def problem(root: Path, path: str) -> str | None:
-    """Why an input cannot be read now, or DVC could not see all of it."""
+def problem(root: Path, section: str, raw: Any) -> str | None:
+    """Why an entry's input cannot be read now, or DVC could not see all of it or of its steps."""
+    if (path := input_of(section, raw)) is None:
+        return None
     target = root / path
     if reason := unfit(root, path):
         return reason
@@ -58,11 +60,13 @@ def problem(root: Path, path: str) -> str | None:
         beside = [other.name for other in target.parent.glob("[!.]*")]
         hint = f" {suggest(target.name, beside)}" if beside else ""
         return f"The input {path} does not exist in {root}.{hint}"
-    for parent, listing in scans.scan(target).items():
+    folders = scans.scan(target) | (scans.scan(root / STEPS) if uses_steps(raw) else {})
+    for parent, listing in folders.items():
         if link := next(filter(scans.is_visible, listing.linked), None):
             return (
-                f"{parent}/{link} is a link to a folder, and DVC would miss changes below it. Give "
-                "the real folder as `input`, move it here, or link its files one by one (cp -rs)."
+                f"{parent}/{link} is a link to a folder, and DVC would miss changes below it. Move "
+                "the real folder here, or link its files one by one (cp -rs). An `input` can also "
+                "name the real folder."
             )
     return None
 
@@ -70,17 +74,6 @@ def problem(root: Path, path: str) -> str | None:
 def uses_steps(raw: Any) -> bool:
     """Whether an entry names a step or a reader of the user's own."""
     return isinstance(raw, dict) and (bool(raw.get("steps")) or "." in str(raw.get("reader")))
-
-
-def steps_problem(root: Path, raw: Any) -> str | None:
-    """Why DVC could not see all the code that an entry may run."""
-    for parent, listing in scans.scan(root / STEPS).items() if uses_steps(raw) else ():
-        if link := next(filter(scans.is_visible, listing.linked), None):
-            return (
-                f"{parent}/{link} is a link to a folder, and DVC would miss edits below it. Move "
-                "the folder here, or link its files one by one (cp -rs)."
-            )
-    return None
 
 
 def step_files(root: Path, walk: Callable[[Path], scans.Scan] = scans.scan) -> dict[str, Any]:

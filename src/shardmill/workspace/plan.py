@@ -172,7 +172,7 @@ def _problem(root: Path, stage: Any, sections: Any) -> str | None:
     path = inputs.input_of(section, sections.get(section, {}).get(name))
     if path is None or stage.frozen:
         return None
-    if problem := inputs.problem(root, path) or inputs.steps_problem(root, sections[section][name]):
+    if problem := inputs.problem(root, section, sections[section][name]):
         return problem
     # Readers do not know `.dvcignore`, so what it hides could change unnoticed.
     if hidden := checksums.first_ignored(stage.repo, root / path):

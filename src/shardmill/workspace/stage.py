@@ -34,9 +34,7 @@ def run_stage(
     unedited = unedited or inputs.watch(root, section, name)
     entry = inputs.load_entry(root, section, name)
     _check_revision(root, section)
-    raw = inputs.entries(root)[section][name]
-    source = inputs.input_of(section, raw)
-    if source and (problem := inputs.problem(root, source) or inputs.steps_problem(root, raw)):
+    if problem := inputs.problem(root, section, inputs.entries(root)[section][name]):
         raise ShardmillError(problem)
     drop_unused_caches(root)
     out = output(root, section, name)

@@ -15,6 +15,7 @@ from shardmill.base.errors import ShardmillError
 from shardmill.ingest.arrow import record_batch, to_arrow
 from shardmill.ingest.splits import visible_files
 from shardmill.readers.stretches import Part
+from shardmill.readers.tables import cells
 from shardmill.readers.tables.lines import BLOCK, blocks
 from shardmill.readers.text_files import COMPRESSED_SUFFIXES, open_text
 from shardmill.store.columns import SOURCE_FILE, SOURCE_LINE
@@ -78,7 +79,9 @@ def side_by_side(
         held = [rest or next(stream, None) for rest, stream in zip(held, streams, strict=True)]
         if not (size := min(map(len, filter(None, held)), default=0)):
             return
-        filled = np.stack([_filled(x[:size]) if x else np.zeros(size, bool) for x in held], axis=1)
+        filled = np.stack(
+            [~cells.blank(x[:size]) if x else np.zeros(size, bool) for x in held], axis=1
+        )
         if (uneven := filled.any(axis=1) != filled.all(axis=1)).any():
             row = int(uneven.argmax())
             lacking, other = filled[row].argmin(), files[filled[row].argmax()]
@@ -93,10 +96,6 @@ def side_by_side(
         if len(rows):
             yield first + rows, [texts.take(to_arrow(rows)) for texts in held]
         held, first = [texts[size:] if texts else None for texts in held], first + size
-
-
-def _filled(texts: pa.Array) -> np.ndarray:
-    return ~np.asarray(pc.or_(pc.utf8_is_space(texts), pc.equal(pc.binary_length(texts), 0)))
 
 
 def parallel(
