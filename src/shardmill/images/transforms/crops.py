@@ -7,6 +7,7 @@ import numpy as np
 from shardmill.base.jit import inline
 from shardmill.images.transforms.draws import below
 from shardmill.images.transforms.machine import BLOCK, ahead, mirror_block, move_block
+from shardmill.images.transforms.naming import is_v2
 from shardmill.images.transforms.steps import (
     Entries,
     Form,
@@ -16,7 +17,6 @@ from shardmill.images.transforms.steps import (
     Unsupported,
     Unworkable,
     fill,
-    is_v2,
     mask_fill,
 )
 

@@ -45,7 +45,7 @@ def all_steps(transform: Any) -> Iterator[Any]:
             yield from all_steps(inner)
 
 
-def is_of_v2(transform: object) -> bool:
+def is_v2(transform: object) -> bool:
     """Whether it is a v2 transform, or of a subclass of one."""
     return any(
         k.__module__.startswith("torchvision.transforms.v2.") for k in type(transform).__mro__

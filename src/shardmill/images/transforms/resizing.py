@@ -14,6 +14,7 @@ from shardmill.images.transforms import filters, scaling
 from shardmill.images.transforms.crops import copy_run
 from shardmill.images.transforms.draws import below, sides
 from shardmill.images.transforms.machine import STRIP, ahead, viewed
+from shardmill.images.transforms.naming import is_v2, torchvision_name
 from shardmill.images.transforms.resampling import mix, transpose
 from shardmill.images.transforms.steps import (
     Entries,
@@ -21,8 +22,6 @@ from shardmill.images.transforms.steps import (
     Operation,
     Pointer,
     Unsupported,
-    is_timm,
-    is_v2,
     one_of,
 )
 
@@ -100,12 +99,14 @@ def filter_names(transform: Any) -> list[str]:
     given = transform.interpolation
     modes = given if isinstance(given, list | tuple) else [given]
     names = [str(getattr(mode, "value", mode)) for mode in modes]
-    return ["nearest-exact" if n == "nearest" and is_timm(transform) else n for n in names]
+    of_timm = not torchvision_name(transform)
+    return ["nearest-exact" if name == "nearest" and of_timm else name for name in names]
 
 
 def _filtered(transform: Any, name: str, image: Form, after: Form, box: tuple[Any, ...]) -> Entries:
     antialias = bool(getattr(transform, "antialias", True))
-    like_pillow = is_v2(transform) or is_timm(transform) or hasattr(transform, ON_PICTURES)
+    of_v1 = torchvision_name(transform) and not is_v2(transform)
+    like_pillow = not of_v1 or hasattr(transform, ON_PICTURES)
     if name not in filters.NAMES or (name == "lanczos" and not (antialias and like_pillow)):
         raise Unsupported
     if name == "bicubic" and image.uint8 and not like_pillow:

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from shardmill.images.transforms.machine import ahead
+from shardmill.images.transforms.naming import is_v2
 from shardmill.images.transforms.steps import (
     Entries,
     Entry,
@@ -14,7 +15,6 @@ from shardmill.images.transforms.steps import (
     Pointer,
     Unsupported,
     Unworkable,
-    is_v2,
     per_channel,
 )
 

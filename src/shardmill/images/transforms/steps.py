@@ -107,18 +107,6 @@ def check_numbers(numbers: Iterable[Any]) -> None:
         raise Unworkable("one of its parameters is not a finite number, or is far too large")
 
 
-def is_v2(transform: object) -> bool:
-    return type(transform).__module__.startswith("torchvision.transforms.v2.")
-
-
-def is_timm(transform: object) -> bool:
-    return type(transform).__module__.startswith("timm.")
-
-
-def interpolation(transform: Any) -> str:
-    return getattr(transform.interpolation, "value", transform.interpolation)
-
-
 def per_channel(numbers: Any, name: str, image: Form) -> list[float]:
     """One number, or one for each channel, as one for each channel."""
     numbers = np.array(numbers.tolist() if hasattr(numbers, "tolist") else numbers, float, ndmin=1)

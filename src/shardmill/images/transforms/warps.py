@@ -21,7 +21,6 @@ from shardmill.images.transforms.steps import (
     Unsupported,
     Unworkable,
     fill,
-    interpolation,
     mask_fill,
 )
 
@@ -84,7 +83,8 @@ def from_table(transform: Any, image: Form, center: Any, table: np.ndarray, draw
 
 
 def _step(transform: Any, image: Form, center: Any, *ranges: Any) -> Operation:
-    kernel = {"nearest": warp_nearest, "bilinear": _bilinear}.get(interpolation(transform))
+    name = getattr(transform.interpolation, "value", transform.interpolation)
+    kernel = {"nearest": warp_nearest, "bilinear": _bilinear}.get(name)
     area = (image.height + 4) * (image.width + 4)
     too_large = area >= LARGEST or max(image[1:3]) >= 1 << 24  # For int32 and for float32.
     if kernel is None or too_large:

@@ -10,7 +10,8 @@ import numpy as np
 
 from shardmill.images.transforms import warps
 from shardmill.images.transforms.effects.tones import Tone, toned
-from shardmill.images.transforms.steps import Entries, Form, Gate, Unsupported, is_v2, one_of
+from shardmill.images.transforms.naming import is_v2
+from shardmill.images.transforms.steps import Entries, Form, Gate, Unsupported, one_of
 
 DRAWS = 4
 CHANCE, FILTER, MAGNITUDE = 1, 2, 3

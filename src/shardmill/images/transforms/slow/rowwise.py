@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from shardmill.base.errors import ShardmillError
 from shardmill.base.generators import TURN
-from shardmill.images.transforms.naming import all_steps, describe, is_of_v2, torchvision_name
+from shardmill.images.transforms.naming import all_steps, describe, is_v2, torchvision_name
 from shardmill.images.transforms.slow.samples import Sample, Targets, apply_to_sample, takes_target
 from shardmill.images.transforms.slow.stacking import (
     as_picture,
@@ -175,7 +175,7 @@ def _likes_pictures(step: Any) -> bool:
     name = torchvision_name(step)
     if name is None or name == "Lambda":
         return name == "Lambda" or not isinstance(step, torch.nn.Module)
-    return not is_of_v2(step) and name not in (*_TAKE_PICTURES, *_PIXELWISE, "ToPILImage")
+    return not is_v2(step) and name not in (*_TAKE_PICTURES, *_PIXELWISE, "ToPILImage")
 
 
 def _copied(row: Any) -> Any:

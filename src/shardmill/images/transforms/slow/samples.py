@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from shardmill.images.transforms.naming import all_steps, is_of_v2, torchvision_name
+from shardmill.images.transforms.naming import all_steps, is_v2, torchvision_name
 from shardmill.images.transforms.slow.stacking import is_picture, plain
 from shardmill.images.transforms.steps import Sieve
 from shardmill.images.transforms.targets.boxes import sound
@@ -40,8 +40,8 @@ class Sample(NamedTuple):
 
 def takes_target(step: Any) -> bool:
     """Whether a step moves masks and boxes itself. Any other gets the image alone."""
-    if is_of_v2(step):  # A Lambda would do to a mask what was meant for the image.
-        return all(is_of_v2(s) and torchvision_name(s) != "Lambda" for s in all_steps(step))
+    if is_v2(step):  # A Lambda would do to a mask what was meant for the image.
+        return all(is_v2(s) and torchvision_name(s) != "Lambda" for s in all_steps(step))
     try:
         parameters = signature(getattr(step, "forward", step)).parameters.values()
     except (TypeError, ValueError):
