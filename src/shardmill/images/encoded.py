@@ -10,6 +10,7 @@ import numpy as np
 import simplejpeg
 from PIL import Image
 
+from shardmill.base.errors import ShardmillError
 from shardmill.base.jit import kernel, pointer
 from shardmill.images import fitting, pictures
 from shardmill.images.decoding import Pictures
@@ -67,9 +68,26 @@ def encode(name: str, data: bytes, encoding: Encoding, counts: Counter[str]) -> 
         return Stored(data, pixels.shape[:2])
 
 
+def encode_pixels(pixels: np.ndarray) -> Stored:
+    """What is stored for `[channel, height, width]` of uint8: a PNG."""
+    if pixels.dtype != np.uint8 or len(pixels) not in (1, 3):
+        raise ShardmillError(
+            f"Images of mixed sizes are stored as files, which hold uint8 in 1 or 3 channels, and "
+            f"one has {pixels.dtype} in {len(pixels)}. Convert them, or give all one size."
+        )
+    return _png(pixels)
+
+
 def encode_mask(ids: np.ndarray) -> Stored:
-    """What is stored for `[height, width]` ids of uint8 or uint16: a grey PNG."""
-    return Stored(_png(ids), ids.shape[:2])
+    """What is stored for `[height, width]` ids: a grey PNG of 8 or 16 bits."""
+    if ids.dtype not in (np.uint8, np.uint16):
+        ids = pictures.narrowed_ids("Among masks of mixed sizes, one", ids)
+    return _png(ids[None])
+
+
+def _png(pixels: np.ndarray) -> Stored:
+    pictures.as_picture(pixels).save(file := io.BytesIO(), "PNG", compress_level=1)
+    return Stored(file.getvalue(), pixels.shape[1:])
 
 
 def as_columns(name: str, rows: Sequence[Stored]) -> dict[str, Values]:
@@ -84,10 +102,7 @@ def as_columns(name: str, rows: Sequence[Stored]) -> dict[str, Values]:
 
 def rewritten(found: Pictures, edit: Callable[[np.ndarray, int], np.ndarray]) -> Ragged:
     """PNG files of what `edit` makes of each image, as `[channel, height, width]`, and its row."""
-    files = []
-    for row in range(len(found)):
-        planes = edit(found.whole(row), row)
-        files.append(_png(planes[0] if len(planes) == 1 else planes.transpose(1, 2, 0)))
+    files = [_png(edit(found.whole(row), row)).data for row in range(len(found))]
     data = np.frombuffer(b"".join(files), np.uint8)
     return Ragged.from_lengths(data, np.array(list(map(len, files)), np.int64))
 
@@ -114,12 +129,6 @@ def _count_levels(address: int, size: int, depth: int, weight: int, levels: np.n
             levels[channel, pixels[at + channel]] += weight
 
 
-def _png(pixels: np.ndarray) -> bytes:
-    file = io.BytesIO()
-    Image.fromarray(pixels).save(file, "PNG", compress_level=1)
-    return file.getvalue()
-
-
 def _starts_to_decode(file: np.ndarray, tiles: np.ndarray) -> bool:
     """Whether the decoder accepts the header, of which the walk needs only a part."""
     try:
@@ -139,8 +148,7 @@ def _as_jpeg(data: bytes, encoding: Encoding, counts: Counter[str]) -> bytes:
         mode = "L" if encoding.grey else "RGBX"
         picture = Image.frombuffer(mode, size[::-1], pixels, "raw", mode, 0, 1)
     else:
-        planes = fitting.resized(pixels, 1 if encoding.grey else 3, size)
-        picture = Image.merge("L" if encoding.grey else "RGB", list(map(Image.fromarray, planes)))
+        picture = pictures.as_picture(fitting.resized(pixels, 1 if encoding.grey else 3, size))
     file = io.BytesIO()
     picture.save(file, "JPEG", quality=encoding.quality, subsampling="4:2:0", optimize=True)
     return file.getvalue()

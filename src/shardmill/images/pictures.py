@@ -26,7 +26,7 @@ FORMATS = {
 }
 LONGEST_SIDE = 65_535
 
-_ORIENTATION = 0x0112
+ORIENTATION = 0x0112
 SIDEWAYS = (5, 6, 7, 8)
 
 _PNG = b"\x89PNG\r\n\x1a\n"
@@ -52,6 +52,11 @@ def named(name: str, remedy: str = "Replace or remove it.") -> Iterator[None]:
         raise ShardmillError(f"Cannot decode the image {name}: {fault}. {remedy}") from None
 
 
+def opened(data: bytes) -> Image.Image:
+    """A file in one of `FORMATS`, not yet decoded."""
+    return Image.open(io.BytesIO(data), formats=tuple(FORMATS))
+
+
 def read_pixels(
     data: bytes, grey: bool, background: int, least: Size | None, counts: Counter[str]
 ) -> np.ndarray:
@@ -67,11 +72,11 @@ def read_pixels(
             return pixels
     picture = _plain_png(_png_chunks(data)) if data.startswith(_PNG) else None
     if picture is None:
-        picture = Image.open(io.BytesIO(data), formats=tuple(FORMATS))
+        picture = opened(data)
         if max(picture.size) > LONGEST_SIDE:
             raise ValueError(f"a side has over {LONGEST_SIDE:,} pixels")
         if picture.format in ("JPEG", "MPO"):
-            sideways = picture.getexif().get(_ORIENTATION) in SIDEWAYS
+            sideways = picture.getexif().get(ORIENTATION) in SIDEWAYS
             picture.draft(None, least[::-1] if least and sideways else least)
         elif getattr(picture, "is_animated", False):
             counts["images cut to their first frame"] += 1
@@ -87,6 +92,23 @@ def read_ids(data: bytes) -> np.ndarray:
     return np.asarray(Image.open(io.BytesIO(data), formats=["PNG"]))
 
 
+def narrowed_ids(name: str, ids: np.ndarray) -> np.ndarray:
+    """A mask as uint8 if its ids fit, and otherwise as uint16."""
+    narrow = ids.astype(np.uint8 if ids.max() < 256 else np.uint16)
+    if (narrow != ids).any():
+        raise ShardmillError(
+            f"{name} has ids that are no whole numbers from 0 to 65,535. Number them anew; 255 is "
+            "the usual id to ignore."
+        )
+    return narrow
+
+
+def as_picture(pixels: np.ndarray) -> Image.Image:
+    """From `[channel, height, width]`, with one channel or three."""
+    planes = [Image.fromarray(plane) for plane in pixels]
+    return planes[0] if len(planes) == 1 else Image.merge("RGB", planes)
+
+
 def upright_size(data: bytes) -> tuple[int, int]:
     """The height and width that `read_pixels` gives when it does not scale."""
     return upright_layout(data)[0]
@@ -96,10 +118,10 @@ def upright_layout(data: bytes) -> tuple[tuple[int, int], int]:
     """`upright_size`, and the EXIF orientation by which the file's pixels are turned."""
     if layout := jpeg_layout(data, False):
         return layout
-    picture = Image.open(io.BytesIO(data), formats=tuple(FORMATS))
+    picture = opened(data)
     if picture.format == "PNG" and _HARMLESS_CHUNKS.issuperset(dict(_png_chunks(data))):
         return picture.size[::-1], 1  # To look for EXIF, Pillow would decode it.
-    orientation = picture.getexif().get(_ORIENTATION, 1)
+    orientation = picture.getexif().get(ORIENTATION, 1)
     if picture.format not in ("JPEG", "MPO"):  # Some formats turn a picture as they load it.
         return ImageOps.exif_transpose(picture).size[::-1], orientation
     return picture.size if orientation in SIDEWAYS else picture.size[::-1], orientation
@@ -116,7 +138,7 @@ def jpeg_layout(data: bytes, grey: bool) -> tuple[tuple[int, int], int] | None:
     header = data[: data.find(b"\xff\xda", len(data) - len(jpeg_content(data) or b""))]
     if b"Exif\0" in header or b"tiff:Orientation" in header or not _is_modest((width, height)):
         # Pillow also refuses a size that would exhaust the memory.
-        orientation = Image.open(io.BytesIO(data), formats=["JPEG"]).getexif().get(_ORIENTATION, 1)
+        orientation = Image.open(io.BytesIO(data), formats=["JPEG"]).getexif().get(ORIENTATION, 1)
         if orientation in range(2, 9):
             return (width, height) if orientation in SIDEWAYS else (height, width), int(orientation)
     return (height, width), 1

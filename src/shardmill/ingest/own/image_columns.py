@@ -133,13 +133,15 @@ class ImageColumns:
         def stored(number: int) -> tuple[encoded.Stored, Counter[str]]:
             image, counts = values[number], Counter[str]()
             if mask:
-                return encoded.encode_mask(images.mask_ids(image)), counts
+                return encoded.encode_mask(image), counts
             with pictures.named(where := f"in {place(number)}"):
                 data = self._file(name, image)
-                pixels = None if data else self._pixels(image)
-            data = data or images.as_png(pixels)  # type: ignore[arg-type]
-            if pixels is not None and encoding.store == "original":
-                return encoded.Stored(data, pixels.shape[1:]), counts
+                image = image if data else self._pixels(image)
+            if not data:
+                png = encoded.encode_pixels(image)
+                if encoding.store == "original":
+                    return png, counts
+                data = png.data
             return encoded.encode(where, data, encoding, counts), counts
 
         rows, lost = zip(*thread_map(stored, range(len(values))), strict=True)

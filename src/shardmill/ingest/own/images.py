@@ -18,7 +18,6 @@ from shardmill.ingest.own.roles import CHANNEL
 
 _FILE = "shardmill_file"
 """The key in `Image.info` of the bytes that an image, or the one it was made from, came from."""
-_ORIENTATION = 0x0112
 
 
 def channels_first(images: np.ndarray, channels: str | None, place: str) -> np.ndarray:
@@ -65,10 +64,10 @@ def opened(data: bytes, grey: bool | None = None, background: int = 255) -> Imag
 
     Most are decoded only if their pixels are asked for.
     """
-    image: Image.Image = Image.open(io.BytesIO(data), formats=tuple(pictures.FORMATS))
+    image = pictures.opened(data)
     modes = [image.mode] if grey is None else ["L" if grey else "RGB"]
     if image.mode not in modes or _is_turned(image) or (grey is not None and _is_clear(image)):
-        image = as_picture(_decoded(data, bool(grey), background, Counter()))
+        image = pictures.as_picture(_decoded(data, bool(grey), background, Counter()))
     image.info[_FILE] = data
     return image
 
@@ -108,7 +107,7 @@ def own_file(image: Any, grey: bool = False, background: int = 255) -> bytes | N
 def pixels_of(image: Image.Image | bytes, counts: Counter[str]) -> np.ndarray:
     """`(c, h, w)`, with one channel or three. What is transparent lies on white."""
     if isinstance(image, bytes):
-        mode = Image.open(io.BytesIO(image), formats=tuple(pictures.FORMATS)).mode
+        mode = pictures.opened(image).mode
         return _decoded(image, Image.getmodebase(mode) == "L" and mode != "P", 255, counts)
     if image.mode == "F" or image.mode.startswith("I"):
         return np.asarray(image)[None]
@@ -126,36 +125,6 @@ def size_of(image: Any) -> tuple[int, int]:
     return image.size[::-1] if isinstance(image, Image.Image) else image.shape[-2:]
 
 
-def has_picture(pixels: np.ndarray) -> bool:
-    """Whether Pillow and PNG can hold `(…, c, h, w)`."""
-    return pixels.dtype == np.uint8 and pixels.shape[-3] in (1, 3)
-
-
-def as_picture(pixels: np.ndarray) -> Image.Image:
-    planes = [Image.fromarray(plane) for plane in pixels]
-    return planes[0] if len(planes) == 1 else Image.merge("RGB", planes)
-
-
-def as_png(pixels: np.ndarray) -> bytes:
-    if not has_picture(pixels):
-        raise ShardmillError(
-            f"Images of mixed sizes are stored as files, which hold uint8 in 1 or 3 channels, and "
-            f"one has {pixels.dtype} in {len(pixels)}. Convert them, or give all one size."
-        )
-    as_picture(pixels).save(file := io.BytesIO(), "PNG", compress_level=1)
-    return file.getvalue()
-
-
-def mask_ids(mask: np.ndarray) -> np.ndarray:
-    """A mask in the smallest type that a PNG holds."""
-    if not 0 <= mask.min() <= mask.max() < 1 << 16:
-        raise ShardmillError(
-            f"Masks of mixed sizes hold ids from 0 to 65,535, and one has {mask.min()} to "
-            f"{mask.max()}. Number them anew; 255 is the usual id to ignore."
-        )
-    return mask.astype(np.uint8 if mask.max() < 256 else np.uint16)
-
-
 def _decoded(data: bytes, grey: bool, background: int, counts: Counter[str]) -> np.ndarray:
     return pictures.read_pixels(data, grey, background, None, counts).transpose(2, 0, 1)[:3]
 
@@ -166,7 +135,7 @@ def _is_clear(image: Image.Image) -> bool:
 
 def _is_turned(image: Image.Image) -> bool:
     # A PNG's own `getexif` would decode it.
-    return Image.Image.getexif(image).get(_ORIENTATION, 1) != 1
+    return Image.Image.getexif(image).get(pictures.ORIENTATION, 1) != 1
 
 
 def _file(image: Image.Image) -> bytes | None:

@@ -10,7 +10,6 @@ import numpy as np
 from shardmill.base.errors import ShardmillError
 from shardmill.ingest.arrow import describe, to_arrow
 from shardmill.ingest.drafts import Contents, Draft, Mend
-from shardmill.ingest.own import images
 from shardmill.store.columns import Column, Ragged, Traits, Values
 
 _TIGHTER = {"ragged": "fixed", "fixed": "string"}
@@ -81,6 +80,5 @@ def _loosened(loose: Mapping[str, Column], draft: Draft, stored: dict[str, Value
 def _as_files(name: str, role: str, rows: np.ndarray) -> dict[str, Values]:
     from shardmill.images import encoded  # numba is slow to import.
 
-    if role == "mask":
-        return encoded.as_columns(name, [encoded.encode_mask(images.mask_ids(r)) for r in rows])
-    return encoded.as_columns(name, [encoded.Stored(images.as_png(r), r.shape[1:]) for r in rows])
+    encode = encoded.encode_mask if role == "mask" else encoded.encode_pixels
+    return encoded.as_columns(name, list(map(encode, rows)))

@@ -199,6 +199,6 @@ def _python_values(array: pa.Array, traits: Traits) -> list[Any]:
         return [images.opened(row.tobytes(), grey, traits.background) for row in values]
     if isinstance(values, Ragged):
         return list(Ragged(values.values.copy(), values.offsets))
-    if traits.role == "image" and images.has_picture(values):
-        return list(map(images.as_picture, values))
+    if traits.role == "image" and values.dtype == np.uint8 and values.shape[-3] in (1, 3):
+        return list(map(pictures.as_picture, values))
     return list(values.copy())

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shardmill.base.errors import ShardmillError
+from shardmill.images.pictures import narrowed_ids
 from shardmill.ingest.source import Source, reading
 from shardmill.readers.images.naming import Finder
-from shardmill.readers.images.targets import Targets, narrowed
+from shardmill.readers.images.targets import Targets
 
 _MOST_PIXELS = 1 << 28
 
@@ -32,7 +33,7 @@ class Objects(NamedTuple):
         name, mask = f"its entry in {self.file}", None
         if self.outlines is not None and self.size:
             with _faults(f"{self.file}, in the outlines for {image},"):
-                mask = narrowed(self.file, _drawn(self.outlines, *self.size))
+                mask = narrowed_ids(self.file, _drawn(self.outlines, *self.size))
         return Targets(name, self.size, mask, np.array(self.boxes, float).reshape(-1, 6))
 
 

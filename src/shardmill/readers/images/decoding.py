@@ -195,7 +195,7 @@ class Decoder:
         elif targets.mask is not None:
             from shardmill.images.encoded import encode_mask
 
-            part.masks.append(encode_mask(np.ascontiguousarray(targets.mask)))
+            part.masks.append(encode_mask(targets.mask))
 
     def _decode(self, picture: Picture, out: np.ndarray, part: "_Part") -> np.ndarray:
         _, height, width = out.shape

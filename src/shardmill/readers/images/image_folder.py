@@ -1,6 +1,5 @@
 """Image files, labelled by their folders, by a table, by masks or by COCO's JSON."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -26,7 +25,7 @@ from shardmill.readers.images.false_classes import (
     table_hint,
 )
 from shardmill.readers.images.label_table import LabelTable, metadata_files, table_rows
-from shardmill.readers.images.listing import SUFFIXES, Listing, listing, paired_masks, prefix_of
+from shardmill.readers.images.listing import SUFFIXES, Listing, listing, paired_masks
 from shardmill.readers.images.naming import Finder
 from shardmill.readers.images.targets import BOXES, MASK
 
@@ -79,9 +78,7 @@ def read(path: Path, options: Options) -> Source:
     source.counts["files skipped: no image suffix"] += len(found.others) - len(lists)
     layout = _layout(path, found, options, bool(lists))
     files = {
-        split: [
-            prefix + name for x in labels for prefix in [prefix_of(x)] for name in found.folders[x]
-        ]
+        split: ["/".join((*folder, name)) for folder in labels for name in found.folders[folder]]
         for split, labels in layout.items()
     }
     if options.coco:
@@ -160,15 +157,18 @@ def _layout(root: Path, found: Listing, options: Options, listed: bool) -> Layou
             return {"train": dict.fromkeys(found.folders, "")}
     tables = [root / x for x in found.others if PurePosixPath(x).suffix.lower() in TABLES]
     # Beside a `metadata.csv`, folders are classes only where they look like that.
-    with suppress(*[ShardmillError] * (listed and not options.labelled)):
+    try:
         if not options.masks:
             refuse_masks(root, found.folders)
         layout = arrange(True, table_hint(root, tables))
         labels = {folder: x for split in layout.values() for folder, x in split.items() if x}
         if not options.labelled:
             refuse_false_classes(root, found.folders, labels, tables)
-        return layout
-    return arrange(False)
+    except ShardmillError:
+        if options.labelled or not listed:
+            raise
+        return arrange(False)
+    return layout
 
 
 def _from_tables(

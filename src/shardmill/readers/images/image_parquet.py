@@ -120,7 +120,8 @@ def _read_unit(unit: FileUnit, decoder: Decoder, facts: Facts) -> Batches:
     for pictures, batch in _rows(file, part, rows):
         others = {new: _plain(batch[old]) for old, new in part.kept.items()}
         others.setdefault(SOURCE_FILE, pa.repeat(name[0], len(batch)))
-        others.setdefault(SOURCE_LINE, to_arrow(np.arange(line, line := line + len(batch))))
+        others.setdefault(SOURCE_LINE, to_arrow(np.arange(line, line + len(batch))))
+        line += len(batch)
         if part.class_names:
             others[LABEL] = labels_named(part.class_names, others[LABEL], file)
         elif LABEL in others and pa.types.is_integer(others[LABEL].type):

@@ -1,6 +1,5 @@
 """A picture's mask and boxes, turned and scaled as the picture is."""
 
-import io
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,7 +9,14 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from shardmill.base.errors import ShardmillError
-from shardmill.images.pictures import FORMATS, SIDEWAYS, named, upright_layout
+from shardmill.images.pictures import (
+    ORIENTATION,
+    SIDEWAYS,
+    named,
+    narrowed_ids,
+    opened,
+    upright_layout,
+)
 from shardmill.readers.images.placement import Placement
 from shardmill.store.columns import Ragged, Traits
 
@@ -21,7 +27,6 @@ BOX_TRAITS = {
     CROWD: Traits(served=True, group=BOXES),
 }
 
-_ORIENTATION = 0x0112
 _TURNED = "images turned by EXIF, with their masks and boxes"
 
 
@@ -42,12 +47,12 @@ class Targets(NamedTuple):
 def read_mask(name: str, data: bytes) -> Targets:
     """The ids of a grey or palette image, with no palette applied."""
     with named(name):
-        image = Image.open(io.BytesIO(data), formats=tuple(FORMATS))
+        image = opened(data)
         if image.format == "PNG":
             image.verify()  # The checksums, which decoding passes over.
-            image = Image.open(io.BytesIO(data), formats=["PNG"])
+            image = opened(data)
         lossy = image.format in ("JPEG", "MPO")
-        upright = image.getexif().get(_ORIENTATION, 1) != 1
+        upright = image.getexif().get(ORIENTATION, 1) != 1
         ids = np.asarray(ImageOps.exif_transpose(image))
     if lossy:
         raise ShardmillError(f"The mask {name} is a JPEG, which blends ids. Save masks as PNG.")
@@ -58,19 +63,11 @@ def read_mask(name: str, data: bytes) -> Targets:
                 f"The mask {name} has colours or transparency, and no ids. Save masks as grey or "
                 "palette PNGs, with each class's id as the value of its pixels."
             )
-    return Targets(name, ids.shape, narrowed(name, ids), upright=upright)
+    return Targets(name, ids.shape, narrowed_ids(name, ids), upright=upright)
 
 
 def _is_opaque(image: Image.Image) -> bool:
     return "A" not in image.getbands() or image.getchannel("A").getextrema() == (255, 255)
-
-
-def narrowed(name: str, ids: np.ndarray) -> np.ndarray:
-    """`ids` as uint8 if they fit, and otherwise as uint16."""
-    narrow = ids.astype(np.uint8 if ids.max() < 256 else np.uint16)
-    if (narrow != ids).any():
-        raise ShardmillError(f"{name} has ids that are no whole numbers from 0 to 65,535.")
-    return narrow
 
 
 def turned(targets: Targets, name: str, data: bytes, counts: Counter[str]) -> Targets:
