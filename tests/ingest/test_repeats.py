@@ -48,6 +48,14 @@ def test_images_are_compared_without_their_labels_and_columns_by_value(tmp_path)
         write_dataset(tmp_path / "c", {"train": train}, dedupe="parts")
 
 
+@pytest.mark.parametrize("dtype", ["int16", "float32"])
+def test_features_of_bytes_are_known_again_in_a_wider_type(tmp_path, dtype):
+    rows = np.arange(20, dtype=np.uint8).reshape(5, 4)
+    splits = {"train": {"features": rows}, "test": {"features": rows[:2].astype(dtype)}}
+    data = write_dataset(tmp_path / "a", splits, dedupe=True)
+    assert data["train"].column("features").tolist() == rows[2:].tolist()
+
+
 def test_a_vocabulary_is_fitted_without_repeats_and_other_shards_are_kept(tmp_path):
     def build(**files):
         for name, rows in files.items():

@@ -97,9 +97,10 @@ def _unit_keys(columns: list[str], traits_of: TraitsOf, decode: bool, batches: B
         if len(batch):
             names = _compared(columns, batch.schema, traits_of)
             parts = as_pixels(batch, names, traits_of) if decode else [batch]
+            images = [x for x, traits in traits_of(batch.schema).items() if traits.role == "image"]
             if not found or found[-1][0] != split:
                 found.append((split, []))
-            found[-1][1].extend(_keys(part, names) for part in parts)
+            found[-1][1].extend(_keys(part, names, images) for part in parts)
     return [(split, np.concatenate(keys)) for split, keys in found]
 
 
@@ -112,21 +113,21 @@ def _compared(columns: list[str], schema: pa.Schema, traits_of: TraitsOf) -> lis
     return sorted(names)
 
 
-def _keys(batch: pa.RecordBatch, names: Sequence[str]) -> np.ndarray:
-    each = np.concatenate([_hashed(_comparable(batch[name])) for name in names], 1)
+def _keys(batch: pa.RecordBatch, names: Sequence[str], images: Sequence[str]) -> np.ndarray:
+    each = np.concatenate([_hashed(_comparable(batch[name], name in images)) for name in names], 1)
     return each if len(names) == 1 else _hashed(Ragged(each, np.arange(len(each) + 1)))
 
 
-def _comparable(array: pa.Array) -> Ragged:
+def _comparable(array: pa.Array, image: bool) -> Ragged:
     """Rows whose bytes are equal where their values are, whatever type each unit has."""
     if is_ragged(array.type) and is_text(array.type.value_type):
         array = pc.binary_join(array.cast(pa.large_list(pa.string())), "\0")
     values = from_arrow(array)
     rows = values if isinstance(values, Ragged) else Ragged(values, np.arange(len(values) + 1))
     items = rows.values
-    if items.dtype == np.uint8:
+    if is_text(array.type) or (image and items.dtype == np.uint8):  # No unit has another type.
         return rows
-    floats = items.astype(np.float64) + 0  # -0 is 0.
+    floats = np.add(items, 0, dtype=np.float64)  # -0 is 0.
     if items.dtype.kind == "f":
         floats[np.isnan(floats)] = np.nan
     elif (huge := np.abs(floats) >= 2**53).any():
