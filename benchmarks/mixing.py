@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardmill.loading.dealing import ALONE, History
-from shardmill.loading.order import Order
+from shardmill.loading.orders.dealing import ALONE, History
+from shardmill.loading.orders.order import Order
 from shardmill.loading.ranks import Ranks
 from shardmill.loading.settings import Settings
 from shardmill.loading.view import View

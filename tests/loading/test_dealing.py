@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 import shardmill
 from benchmarks.mixing import Simulated, measure
 from shardmill import ShardmillError
-from shardmill.loading import shuffling
-from shardmill.loading.dealing import ALONE, redealt
 from shardmill.loading.derived.mixed import MixedTable
-from shardmill.loading.order import Order
+from shardmill.loading.orders import shuffling
+from shardmill.loading.orders.dealing import ALONE, redealt
+from shardmill.loading.orders.order import Order
 from shardmill.loading.ranks import Ranks
 from shardmill.loading.settings import Settings
 from shardmill.loading.view import View

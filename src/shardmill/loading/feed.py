@@ -17,7 +17,7 @@ from shardmill.base.keys import row_keys
 from shardmill.loading.assembly.chunks import KEYS, assemble, slot
 from shardmill.loading.assembly.late import fill_late
 from shardmill.loading.assembly.recipe import Recipe
-from shardmill.loading.order import Epoch
+from shardmill.loading.orders.order import Epoch
 from shardmill.loading.ranks import Ranks
 from shardmill.loading.reading_ahead import ReadAhead
 from shardmill.loading.settings import Settings

@@ -13,9 +13,9 @@ from shardmill.base.generators import seeded
 from shardmill.base.keys import key
 from shardmill.loading import ranks
 from shardmill.loading.agreement import Agreement
-from shardmill.loading.dealing import ALONE, History
 from shardmill.loading.feed import Feed
-from shardmill.loading.order import Epoch, Order
+from shardmill.loading.orders.dealing import ALONE, History
+from shardmill.loading.orders.order import Epoch, Order
 from shardmill.loading.progress import Progress
 from shardmill.loading.settings import Settings
 from shardmill.loading.trainers import EpochSampler, NoBatchSampler, keeps_order

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from shardmill.base.checks import whole
 from shardmill.base.errors import ShardmillError
-from shardmill.loading.dealing import ALONE, History
+from shardmill.loading.orders.dealing import ALONE, History
 
 MOST_LOOKS = 3
 """More looks than this in a row are a loop that trains on `next(iter(loader))`."""

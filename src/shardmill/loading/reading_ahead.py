@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from shardmill.base import threads
-from shardmill.loading.order import Epoch
+from shardmill.loading.orders.order import Epoch
 from shardmill.loading.ranks import Ranks
 from shardmill.loading.view import View
 from shardmill.store.pages import Pages

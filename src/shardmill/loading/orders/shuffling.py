@@ -9,8 +9,8 @@ import numpy as np
 
 from shardmill.base.keys import key
 from shardmill.loading import permutation
-from shardmill.loading.dealing import dealt, dealt_in_windows, firsts, in_turn
 from shardmill.loading.derived.mixed import MixedTable, Strand
+from shardmill.loading.orders.dealing import dealt, dealt_in_windows, firsts, in_turn
 from shardmill.loading.view import View
 
 Places = Callable[[np.ndarray], np.ndarray]

@@ -8,14 +8,14 @@ import numpy as np
 import xxhash
 
 from shardmill.base.keys import key, uniform
-from shardmill.loading.dealing import ALONE, History, redealt
 from shardmill.loading.lengths import pools
 from shardmill.loading.lengths.buckets import Buckets
+from shardmill.loading.orders.dealing import ALONE, History, redealt
+from shardmill.loading.orders.schedule import CutSchedule, EvenSchedule, Schedule, Tail
+from shardmill.loading.orders.shuffling import Free, Places, shuffler
 from shardmill.loading.ranks import Ranks
-from shardmill.loading.schedule import CutSchedule, EvenSchedule, Schedule, Tail
 from shardmill.loading.selection import row_weights
 from shardmill.loading.settings import Settings
-from shardmill.loading.shuffling import Free, Places, shuffler
 from shardmill.loading.view import View
 
 _UNSHUFFLED_WINDOWS = 6
