@@ -26,6 +26,7 @@ SUITES = {
     "tables": "Categories and forecasts",
     "pipeline": "Stages, Prefect and DVC",
     "growth": "Growing data and more workers",
+    "buckets": "Inputs from buckets",
     "looking": "Inspecting and comparing",
     "corners": "Corners of the loader",
 }

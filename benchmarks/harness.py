@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import sysconfig
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -39,7 +40,8 @@ def seconds(work: Callable[[], object], repeats: int = 5, warm: bool = True) -> 
 def call(function: str, peers: str | None = None, **arguments: Any) -> Any:
     """Run `module:function` in a new process and give its JSON result.
 
-    `peers` names a list of packages in `benchmarks/peers/`, which get their own environment.
+    `peers` names a list of packages in `benchmarks/peers/`, which get their own environment. It
+    borrows our libraries where they fit, so both sides have the same torch.
     """
     python = _environment(peers) if peers else sys.executable
     command = [python, "-c", _CALL, *function.split(":"), json.dumps(arguments, default=str)]
@@ -91,7 +93,10 @@ def _environment(name: str) -> str:
     folder, packages = ROOT / f".venv-{name}", ROOT / "benchmarks" / "peers" / f"{name}.txt"
     python, stamp = folder / "bin" / "python", folder / "installed.txt"
     if not stamp.exists() or stamp.read_text() != packages.read_text():
-        subprocess.run([sys.executable, "-m", "venv", folder.resolve()], check=True)
+        subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
+        libraries = Path(sysconfig.get_path("purelib", vars={"base": str(folder)}))
+        ours = sysconfig.get_path("purelib")
+        (libraries / "borrowed.pth").write_text(f"import site; site.addsitedir({ours!r})")
         subprocess.run([python, "-m", "pip", "install", "-q", "-r", packages], check=True)
         stamp.write_text(packages.read_text())
     return str(python)
