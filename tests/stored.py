@@ -1,6 +1,9 @@
 """Build an input with one reader, and look at what was stored."""
 
+import os
+import time
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -47,9 +50,18 @@ def put(file, data):
     return file
 
 
-def mutants(data, random, count):
+def fuzzing_seeds(least):
+    """So many seeds, and more until `SHARDMILL_FUZZ_SECONDS` have passed."""
+    end = time.monotonic() + float(os.environ.get("SHARDMILL_FUZZ_SECONDS", 0))
+    for seed in count():
+        if seed >= least and time.monotonic() > end:
+            return
+        yield seed
+
+
+def mutants(data, random, copies):
     """Damaged copies: cut off, or with a few bytes changed, mostly near either end."""
-    for _ in range(count):
+    for _ in range(copies):
         copy = bytearray(data)
         for _ in range(random.randint(1, 3)):
             near = min(len(data) - 1, int(random.expovariate(1 / 60)))

@@ -14,6 +14,7 @@ from photos import mixed_files, opened, picture, saved
 from shardmill import ShardmillError
 from shardmill.images.encoded import Encoding, encode
 from shardmill.images.jpeg import tiles
+from stored import fuzzing_seeds
 from support import real_data
 
 
@@ -66,7 +67,7 @@ def test_damaged_bytes_and_tiles_give_errors_or_pixels_and_no_crash(kind):
     sound = np.frombuffer(mixed_files()[kind], np.uint8)
     index, rng, refused = tiles.index(sound), np.random.default_rng(0), 0
     box = 20, 20, 80, 130
-    for trial in range(1500):
+    for trial in fuzzing_seeds(1500):
         file, entries = (
             sound[: None if trial % 5 else rng.integers(len(sound))].copy(),
             index.copy(),
@@ -82,7 +83,7 @@ def test_damaged_bytes_and_tiles_give_errors_or_pixels_and_no_crash(kind):
                 simplejpeg.decode_jpeg(file)
             except ValueError as error:
                 assert "Corrupt" not in str(error) and "Premature" not in str(error)
-    assert 100 < refused < 1500
+    assert 100 < refused < trial
 
 
 @pytest.mark.parametrize("store", ["original", "jpeg"])

@@ -3,22 +3,16 @@
 `SHARDMILL_FUZZ_SECONDS=600` gives each reader ten minutes. Cap the memory with `ulimit -d`.
 """
 
-import os
 import random
 import re
 import shutil
-import time
-from itertools import count
 
 import pytest
 
 from readers.samples import SAMPLES
 from readers.test_conformance import build
 from shardmill import ShardmillError
-from stored import mutants
-
-SECONDS = float(os.environ.get("SHARDMILL_FUZZ_SECONDS", 0))
-LEAST_ROUNDS = 5
+from stored import fuzzing_seeds, mutants
 
 ODD = [
     *"\n\r\t ,;:|\"'()[]{}@#?*\\\0\ufeff\u2028é٣",
@@ -60,8 +54,5 @@ def attempt(root, name, seed):
 
 @pytest.mark.parametrize("name", SAMPLES)
 def test_a_damaged_input_is_served_whole_or_refused(tmp_path, name):
-    end = time.monotonic() + SECONDS
-    for seed in count():
-        if seed >= LEAST_ROUNDS and time.monotonic() > end:
-            break
+    for seed in fuzzing_seeds(5):
         attempt(tmp_path / "root", name, seed)
