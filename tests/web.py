@@ -83,5 +83,11 @@ def loopback_only(monkeypatch):
 def waits(monkeypatch):
     """The pauses between tries, which are noted instead of waited for."""
     noted = []
-    monkeypatch.setattr("shardmill.remote.faults.time", SimpleNamespace(sleep=noted.append))
+
+    def sleep(seconds):
+        # The pool may still be reading ahead for an earlier test, whose server has gone.
+        if threading.current_thread().name != "shardmill-remote":
+            noted.append(seconds)
+
+    monkeypatch.setattr("shardmill.remote.faults.time", SimpleNamespace(sleep=sleep))
     return noted

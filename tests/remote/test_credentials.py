@@ -1,6 +1,7 @@
 """The ways in which people give credentials."""
 
 import base64
+from types import SimpleNamespace
 
 import pytest
 
@@ -71,6 +72,19 @@ def test_a_profile_is_read_again_when_its_keys_expire(server, tmp_path, monkeypa
         Bucket("s3://files", {"profile": "other", "endpoint": server.address}).read("a")
 
 
+def test_credentials_that_are_slow_to_be_renewed_are_waited_for(server, tmp_path, monkeypatch):
+    def profile(key):
+        return f"[profile lab]\naws_access_key_id={key}\naws_secret_access_key=S\n"
+
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(config := tmp_path / "config"))
+    config.write_text(profile("OLD"))
+    (bucket := Bucket("s3://files", {"profile": "lab", "endpoint_url": server.address})).read("a")
+    server.demand, contents = "Credential=NEW/", [profile("OLD"), "", profile("NEW")]
+    clock = SimpleNamespace(sleep=lambda _: contents and config.write_text(contents.pop(0)))
+    monkeypatch.setattr("shardmill.remote.faults.time", clock)
+    assert bucket.read("a") == b"rows"
+
+
 def test_a_bucket_in_another_region_is_found(server):
     server.script = [(301, {"x-amz-bucket-region": "ap-south-1"})] * 2
     sent(server, *server.at("s3"))
@@ -113,6 +127,19 @@ def test_a_web_server_gets_a_password_or_headers(server, tmp_path, monkeypatch):
     (tmp_path / "netrc").write_text("machine 127.0.0.1 login me password p@w")
     monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
     assert sent(server, address)["Authorization"] == basic
+    assert sent(server, address, {"headers": {"Authorization": "mine"}})["Authorization"] == "mine"
+    assert sent(server, *server.at("hf"))["Authorization"] == f"Bearer {SECRET}"
+
+
+def test_the_hubs_token_stays_with_the_hub(server, tmp_path, monkeypatch):
+    (tmp_path / "netrc").write_text("default login me password p@w")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    address, options = server.at("hf")
+    with serving(tmp_path) as other:
+        server.script = [(302, {"Location": f"{other.address}/cdn/a?Signature=s"})]
+        bucket = Bucket(f"{address}@{COMMIT}", options)
+        assert [bytes(bucket.read("a", n, n + 2)) for n in (0, 2)] == [b"ro", b"ws"]
+    assert [SECRET in str(headers) for headers in other.headers] == [False, False]
 
 
 @pytest.mark.parametrize("scheme", ["s3", "hf", "http"])

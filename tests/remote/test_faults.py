@@ -1,9 +1,12 @@
 """Passing faults are overcome, and lasting ones are clear errors without secrets."""
 
+import logging
 import os
 import signal
+import socketserver
 import subprocess
 import sys
+import threading
 import traceback
 
 import pytest
@@ -11,7 +14,7 @@ import pytest
 from buckets import SCHEMES, SECRET, serving
 from shardmill import ShardmillError
 from shardmill.remote.bucket import Bucket
-from shardmill.remote.pool import submit
+from shardmill.remote.pool import THREADS, submit
 
 DATA = bytes(range(256)) * 40
 
@@ -84,6 +87,40 @@ def test_a_lasting_fault_shows_no_secret(server, scheme, fault, waits):
     assert len(waits) == (2 if fault == 503 else 0)
     assert error.value.__context__ is None
     assert SECRET[:12] not in "".join(traceback.format_exception(error.value)) + repr(bucket)
+
+
+@pytest.mark.parametrize("scheme", ["http", "hf"])
+def test_a_program_that_logs_sees_no_password_or_signed_address(server, scheme, caplog):
+    caplog.set_level(logging.INFO)
+    address, options = server.at(scheme)
+    if scheme == "http":
+        address, server.script = address.replace("//", "//me:hush@") + "?sig=s1gned", [503]
+    assert Bucket(address, options).read("a") == DATA
+    assert "hush" not in caplog.text and "s1gned" not in caplog.text
+
+
+@pytest.mark.parametrize("scheme", ["http", "hf"])
+def test_a_connection_that_is_cut_in_its_handshake_is_tried_again(scheme, waits):
+    def hang_up(connection, *_):
+        connection.recv(1 << 16)
+
+    with socketserver.TCPServer(("127.0.0.1", 0), hang_up) as cutting:
+        threading.Thread(target=cutting.serve_forever, args=(0.005,), daemon=True).start()
+        address, options = f"https://127.0.0.1:{cutting.server_address[1]}", {"retries": 3}
+        if scheme == "hf":
+            address, options = "hf://a/b", options | {"endpoint_url": address, "anon": True}
+        with pytest.raises(ShardmillError, match="cannot be reached"):
+            Bucket(address, options).read("a")
+        cutting.shutdown()
+    assert len(waits) == 3
+
+
+def test_the_main_thread_does_not_wait_behind_background_reads(server):
+    released = threading.Event()
+    jobs = [submit(released.wait, 120) for _ in range(THREADS)]
+    assert opened(server, "s3").read("a") == DATA
+    released.set()
+    assert all(job.result() for job in jobs)
 
 
 def test_ctrl_c_ends_a_program_that_waits_for_a_silent_server(server):

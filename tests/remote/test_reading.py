@@ -89,6 +89,7 @@ def test_addresses():
     assert is_address("s3://a/b")
     assert not any(map(is_address, ["data/shards", "C://data", None]))
     assert str(Bucket("https://me:pw@host:8/a%20b/?sig=x")) == "https://host:8/a b"
+    assert str(Bucket("https://me:it's mine@host/a?sig=it's")) == "https://host/a"
     assert str(Bucket("GCS://a/b/").at("c")) == "gs://a/b/c"
     hub = "hf://datasets/a/b@refs/convert/parquet"
     assert str(Bucket(f"{hub}/c").at("../..")) == hub

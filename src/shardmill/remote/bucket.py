@@ -1,11 +1,11 @@
 """A folder of objects at an address."""
 
+import os
 import random
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping
 from copy import copy
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 from urllib.parse import unquote, urlsplit
@@ -21,6 +21,8 @@ from shardmill.remote.pool import interruptible, submit
 Result = TypeVar("Result")
 
 SCHEMES = ("s3", "gs", "az", "hf", "http", "https")
+_RENEWALS = 6
+"""How often refused credentials are looked up again, in about ten seconds, if some have worked."""
 _SYNONYMS = {"s3a": "s3", "gcs": "gs", "azure": "az", "abfs": "az"}
 _HUB = re.compile(
     r"((?:datasets/|spaces/|(?!datasets/|spaces/))[\w.-]+/[\w.-]+)"
@@ -51,7 +53,7 @@ class Bucket:
         if not (isinstance(timeout, int | float) and 0 < timeout <= 3600):
             raise ShardmillError("In `storage_options`, `timeout` must be up to 3,600 seconds.")
         root, self._folder = _split(address)
-        self._shown = root if root.startswith("hf:") else public(root).rstrip("/")
+        self._shown = _without_secrets(root)
         # A silent server would otherwise take this for each of the tries.
         self._patience = max(120, 4 * timeout)
         self._session = _Session(root, timeout, options)
@@ -167,51 +169,53 @@ _REMEDIES: dict[int, tuple[type[ShardmillError], str]] = {
 }
 
 
-@dataclass
-class _Current:
-    link: Link
-    worked: bool = False
-
-
-def _connected(root: str, timeout: float, options: dict[str, Any], learnt: Learnt) -> _Current:
-    return _Current(connect(root, timeout, options, learnt))
-
-
 class _Session:
     """Each process's link to a store, which is made anew when its credentials expire."""
 
     def __init__(self, root: str, timeout: float, options: dict[str, Any]) -> None:
         self._root, self._timeout, self._options = root, timeout, options
         self.learnt = Learnt()
-        self._current = PerProcess(partial(_connected, root, timeout, options, self.learnt))
+        self._link = PerProcess(partial(connect, root, timeout, options, self.learnt))
 
     def ask(self, request: Callable[[Link, int], Result], retry: int) -> Result:
-        current = self._current.get()
+        link = None
         try:
-            result = request(current.link, retry)
+            link = self._link.get()
+            result = request(link, retry)
         except Failure as failure:
             if failure.status in (400, 401, 403):
-                # Stores have many words for expiry. What worked before deserves new credentials.
-                failure.passing |= current.worked
-                self._current.discard(current)
-            elif failure.status == 301 and self._root.startswith("s3:") and not current.worked:
+                # Stores have many words for expiry, and whoever renews credentials may be late.
+                failure.passing |= self.learnt.answered and retry < _RENEWALS
+                self._link.discard(link)
+            elif failure.status == 301 and self._root.startswith("s3:"):
                 self.learnt.region = self._region()
                 failure.passing = True
-                self._current.discard(current)
+                self._link.discard(link)
             raise
-        current.worked = self.learnt.answered = True
+        self.learnt.answered = True
         return result
 
     def _region(self) -> str:
         """S3 names a bucket's region to anyone, in a header that obstore does not show."""
         import httpx
 
-        endpoint = self._options.get("endpoint", "https://s3.amazonaws.com").rstrip("/")
+        from shardmill.remote import web
+
+        endpoint = self._options.get("endpoint") or os.environ.get("AWS_ENDPOINT_URL")
+        url = f"{(endpoint or 'https://s3.amazonaws.com').rstrip('/')}/{self._root[5:]}"
         try:
-            answer = httpx.head(f"{endpoint}/{self._root[5:]}", timeout=self._timeout)
-            return answer.headers["x-amz-bucket-region"]
+            with httpx.Client(timeout=self._timeout) as client:
+                return web.send(client, "HEAD", url).headers["x-amz-bucket-region"]
         except (httpx.HTTPError, KeyError):
             raise Failure("the server answers that the bucket is elsewhere.", status=301) from None
+
+
+def _without_secrets(root: str) -> str:
+    """Only a web address can have a password or a query."""
+    if not root.startswith("http"):
+        return root
+    parts = urlsplit(root)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
 
 
 def _split(address: str) -> tuple[str, str]:

@@ -42,7 +42,7 @@ class PerProcess(Generic[Value]):
                 self._value = self._make()
             return self._value
 
-    def discard(self, value: Value) -> None:
+    def discard(self, value: Value | None) -> None:
         """Have it made again, unless another thread has seen to that."""
         with self._lock:
             if self._value is value:

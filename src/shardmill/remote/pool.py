@@ -31,9 +31,13 @@ def submit(function: Callable[..., Result], *arguments: Any) -> Future[Result]:
 
 def interruptible(function: Callable[..., Result], *arguments: Any) -> Result:
     """Call a function that is deaf to signals, so that Ctrl-C still reaches the main thread."""
-    if threading.current_thread() is threading.main_thread():
-        return submit(function, *arguments).result()
-    return function(*arguments)
+    if threading.current_thread() is not threading.main_thread():
+        return function(*arguments)
+    # Not in the pool, whose jobs may be many, and may wait for a lock that this thread holds.
+    future: Future[Result] = Future()
+    job = future, function, arguments
+    threading.Thread(target=_run, args=job, name="shardmill-request", daemon=True).start()
+    return future.result()
 
 
 @cache

@@ -129,16 +129,18 @@ class Hub:
 
     def get(self, key: str, start: int, stop: int | None, retry: int) -> tuple[memoryview, str]:
         # The Hub limits its redirects, and the signed addresses that they give last a while.
-        if not retry and (place := self._places.get(key)):
+        if not retry and (known := self._places.get(key)):
             try:
-                return _get(self._client, *place, start, stop)[0], ""
+                return _get(self._client, *known, start, stop)[0], ""
             except Failure as failure:
                 failure.passing, failure.status = True, 0
                 raise
         body, response = _get(self._client, self._url(key), self._headers, start, stop)
-        if response.history and response.url.query:
-            same_host = "Authorization" in response.request.headers
-            self._places[key] = str(response.url), self._headers if same_host else {}
+        # An object that is read whole is not asked for again.
+        if (start or stop) and response.history and response.url.query:
+            hub, place = response.history[0].url, response.url
+            same_host = (hub.scheme, hub.netloc) == (place.scheme, place.netloc)
+            self._places[key] = str(place), self._headers if same_host else {}
         return body, ""
 
     def head(self, key: str) -> Stored:

@@ -1,9 +1,11 @@
 """Requests by httpx, which unlike obstore shows the headers of an answer."""
 
+import logging
 import netrc
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
+from contextvars import ContextVar
 from email.utils import parsedate_to_datetime
 from pathlib import Path
 
@@ -12,6 +14,10 @@ import httpx
 from shardmill.remote.faults import Failure, refusal
 
 INSECURE = "no secure connection could be made. For a private authority, set SSL_CERT_FILE."
+
+# httpx logs each address with its password and signature. Other users of it still get their lines.
+_ours = ContextVar("ours", default=False)
+logging.getLogger("httpx").addFilter(lambda record: not _ours.get())
 
 
 def client(timeout: float, verify: bool | str = True) -> httpx.Client:
@@ -32,7 +38,7 @@ def request(
 ) -> Iterator[httpx.Response]:
     """A successful response, with its body unread. Faults in reading it become a `Failure` too."""
     try:
-        with client.stream(method, url, headers=headers) as response:
+        with closing(send(client, method, url, headers)) as response:
             status = response.status_code
             if status != 200 and not (status == 206 and "Range" in (headers or {})):
                 raise refusal(status, response.headers.get("X-Error-Code", ""), response.headers)
@@ -40,13 +46,25 @@ def request(
     except httpx.TimeoutException:
         raise Failure(f"no answer came in {client.timeout.read:g} s.", passing=True) from None
     except (httpx.ConnectError, httpx.ProxyError) as error:
-        if "[SSL" in str(error):
+        # A connection that is cut during its handshake ends in an SSL error too.
+        if "[SSL" in str(error) and "EOF" not in str(error):
             raise Failure(INSECURE) from None
         raise Failure("the server cannot be reached.", passing=True) from None
     except (httpx.NetworkError, httpx.RemoteProtocolError, httpx.DecodingError):
         raise Failure("the file was cut off.", passing=True) from None
     except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
         raise Failure(f"the request failed ({type(error).__name__}).") from None
+
+
+def send(
+    client: httpx.Client, method: str, url: str, headers: Mapping[str, str] | None = None
+) -> httpx.Response:
+    """Any response, with its body unread. It leaves no line in the program's log."""
+    token = _ours.set(True)
+    try:
+        return client.send(client.build_request(method, url, headers=headers), stream=True)
+    finally:
+        _ours.reset(token)
 
 
 def whole_number(response: httpx.Response, header: str) -> int | None:
@@ -71,6 +89,8 @@ def validator(response: httpx.Response) -> str | None:
 
 def sign_in(request: httpx.Request) -> None:
     """httpx itself would ask `~/.netrc` only for the first host's password."""
+    if "Authorization" in request.headers:
+        return
     with suppress(OSError, netrc.NetrcParseError):
         file = Path(os.environ.get("NETRC", "~/.netrc")).expanduser()
         if found := netrc.netrc(file).authenticators(request.url.host):
