@@ -31,6 +31,7 @@ def root(tmp_path, monkeypatch):
     monkeypatch.setenv("SHARDMILL_CACHE", str(tmp_path / "cache"))
     monkeypatch.delenv("SHARDMILL_CACHE_LIMIT", raising=False)
     monkeypatch.setattr(blocks, "PATIENCE", 600)
+    flush()
     yield tmp_path / "cache"
     flush()
 
@@ -98,6 +99,7 @@ def test_the_limit_is_never_passed(root, limit, jobs):
 
 def test_a_job_keeps_its_first_blocks_and_the_next_job_replaces_the_least_used(root):
     keys, cache = [f"a{n}" for n in range(50)], BlockCache("1MiB")
+    cache._opened -= 60  # The clock that dates files may lag by a tick.
     assert [read(cache, [key]) for key in keys] == [[key] for key in keys]
     assert read(cache, keys) == keys[9:]
     age(root, "blocks/*", 1)
@@ -187,6 +189,21 @@ def test_a_full_or_unusable_disk_costs_only_the_caching(root, monkeypatch):
     assert not list(root.glob("blocks/*.block"))
     monkeypatch.setenv("SHARDMILL_CACHE", str(root / "bytes-used" / "below-a-file"))
     assert read(BlockCache(), ["a", "b"]) == ["a", "b"]
+
+
+def test_a_cache_that_cannot_be_looked_at_costs_only_the_caching(tmp_path, monkeypatch):
+    closed = tmp_path / ("x" * 300)  # Like another user's home, but root cannot enter it either.
+    monkeypatch.setenv("SHARDMILL_CACHE", str(closed))
+    assert read(BlockCache(), ["a"]) == ["a"]
+    assert space.default_limit(closed, 0) > 0
+
+
+def test_a_worker_on_another_machine_uses_its_own_cache(root, tmp_path, monkeypatch):
+    sent = pickle.dumps(BlockCache("1MiB"))
+    monkeypatch.setenv("SHARDMILL_CACHE", str(tmp_path / "theirs"))
+    read(cache := pickle.loads(sent), ["a"])
+    assert (tmp_path / "theirs/blocks/a.block").exists() and not root.exists()
+    assert cache.limit == 1024 * KIB
 
 
 def test_a_disk_that_stalls_holds_no_reader_up(root, monkeypatch):

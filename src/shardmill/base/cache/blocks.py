@@ -46,6 +46,10 @@ class BlockCache:
         keep_within(self.root, self.limit)
         self._opened = time.time()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker uses its own machine's folder, and spares the blocks that this job has used."""
+        return BlockCache, (self.limit,), {"_opened": self._opened}
+
     def fetch(
         self, keys: Sequence[str], download: Callable[[list[int]], Iterable[Any]]
     ) -> list[np.ndarray]:

@@ -41,7 +41,7 @@ def chosen_limit(limit: Limit = None) -> int | None:
 
 def default_limit(root: Path, used: int) -> int:
     """Half of the room that the disk has for the cache, so that it gives way as the disk fills."""
-    existing = next(folder for folder in (root, *root.parents) if folder.exists())
+    existing = next(folder for folder in (root, *root.parents) if _reachable(folder))
     return min((shutil.disk_usage(existing).free + used) // 2, LARGEST_DEFAULT)
 
 
@@ -101,7 +101,7 @@ def trim(root: Path, limit: int | None, room: int = 0) -> None:
 def clear(root: Path) -> int:
     """Remove all that is not in use, and give the bytes freed."""
     freed = sum(map(evict, survey(root)[0]))
-    if root.exists():
+    if _reachable(root):
         trim(root, None)
     return freed
 
@@ -112,5 +112,10 @@ def keep_within(root: Path, limit: int | None) -> None:
         used = int((root / _LEDGER).read_bytes())
         if used <= (default_limit(root, used) if limit is None else limit):
             return
-    if root.exists():
+    if _reachable(root):
         trim(root, limit)
+
+
+def _reachable(folder: Path) -> bool:
+    """`Path.exists` raises within a folder that is closed to us, such as another user's home."""
+    return os.path.exists(folder)  # noqa: PTH110
