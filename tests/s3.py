@@ -1,10 +1,11 @@
 """A real S3 server, SeaweedFS, that listens on loopback alone."""
 
 import json
+import os
 import socket
 import subprocess
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -31,9 +32,7 @@ def running(weed, bucket, volumes=8):
     services = [
         f"{s}.port{end}" for s in ("master", "volume", "filer", "s3") for end in ("", ".grpc")
     ]
-    with ExitStack() as stack:
-        listeners = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in services]
-        ports = {name: s.getsockname()[1] for name, s in zip(services, listeners, strict=True)}
+    ports = dict(zip(services, _free_ports(len(services)), strict=True))
     # pytest's folders are too long for the path of a Unix socket.
     with TemporaryDirectory() as folder, (log := Path(folder, "log")).open("w") as output:
         credentials = [{"accessKey": KEY, "secretKey": SECRET}]
@@ -71,6 +70,17 @@ def running(weed, bucket, volumes=8):
             server.wait()
             for name, port in ports.items():  # It has no option for the place of these.
                 Path(f"/tmp/seaweedfs-{name.split('.')[0]}-grpc-{port}.sock").unlink(True)
+
+
+def _free_ports(count):
+    """The system never hands out ports this low, so other tests cannot take one before we do."""
+    for attempt in range(100):
+        first = 20_000 + (os.getpid() + 101 * attempt) % 1000 * count
+        with suppress(OSError):
+            for port in range(first, first + count):
+                socket.create_server(("127.0.0.1", port)).close()
+            return range(first, first + count)
+    raise RuntimeError("There are no free ports for SeaweedFS.")
 
 
 def _wait_for(port, server, log):

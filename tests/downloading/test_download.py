@@ -1,7 +1,6 @@
 import gzip
 import hashlib
 import random
-import threading
 import traceback
 
 import pytest
@@ -95,7 +94,7 @@ def test_passing_faults_are_retried_with_back_off(site, download, out, waits):
 
 
 def test_a_silent_server_is_given_up(site, download):
-    site.script = [lambda handler: threading.Event().wait(1)]
+    site.script = [lambda handler: handler.rfile.read()]  # Until the client hangs up.
     with pytest.raises(ShardmillError, match=r"no answer came in 0\.05 s"):
         download(**site.put("a.bin", b"abc"), timeout=0.05, retries=0)
 
