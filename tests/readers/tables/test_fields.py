@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 
 from shardmill.readers.stretches import Part, Stretch
 from shardmill.readers.tables import lines
+from shardmill.readers.tables.delimited.borders import record_end
 from shardmill.readers.tables.delimited.fields import split
 from shardmill.readers.tables.delimited.floats import floats
 from shardmill.readers.tables.delimited.reading import read_delimited
@@ -98,3 +99,19 @@ def test_any_other_cell_is_a_gap_or_is_left():
 def test_a_quote_does_not_reach_into_the_next_file(refusal, second):
     files = {"0.csv": "5,6\n", "1.csv": '1,2\n1,"2\n', "2.csv": second}
     assert refusal("sequence-csv", files).startswith("1.csv, line 2 has a field that starts with")
+
+
+@pytest.mark.parametrize("block", range(20, 30))
+def test_a_record_that_a_block_cuts_shows_no_decimal_mark(monkeypatch, block):
+    """Nor is a character that is cut in two taken for another encoding."""
+    monkeypatch.setattr(lines, "BLOCK", block)
+    text = "a;12345;Yes, a.\néé;1,234;éé\n" * 2
+    part = Part(Path("a.csv"), "a.csv", text.encode(), Stretch(context=layout(";")))
+    blocks = list(read_delimited(part, Dialect(), Needs(), Counter(), map))
+    assert sum(map(len, blocks)) == 4
+    assert "," not in {cells.likely_decimal for cells in blocks}
+
+
+def test_a_file_is_not_cut_inside_a_quote_that_follows_several_spaces():
+    text = b'a,   "one\ntwo", c\nd, e, f\n'
+    assert record_end(layout(padded=True), text, 0, 1) == text.index(b"d")

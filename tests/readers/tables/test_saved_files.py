@@ -77,8 +77,9 @@ def test_one_files_decimal_mark_does_not_decide_anothers(build):
     assert build("sequence-csv", files)["features"] == [[[1, 2]], [[0.5, 1250]]]
 
 
-def test_a_decimal_comma_far_from_the_top(build):
-    data = build("numeric-table", "a;b\n" + "1.250;2\n" * 200 + "1.300;0,5\n")
+@pytest.mark.parametrize("half", ["0,5", '"0,5"'])
+def test_a_decimal_comma_far_from_the_top(build, half):
+    data = build("numeric-table", "a;b\n" + "1.250;2\n" * 200 + f"1.300;{half}\n")
     assert data["features"][-2:] == [[1250, 2], [1300, 0.5]]
 
 

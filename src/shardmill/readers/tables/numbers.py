@@ -16,7 +16,7 @@ from shardmill.ingest.arrow import from_arrow, is_text, to_arrow
 from shardmill.readers.tables.cells import Cells, Column, blank, distinct, matches
 
 USUAL_GAPS = ["", " ", "?", "-", ".", "NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "#N/A"]
-"""The commonest spellings of a missing value, which Arrow looks for by itself."""
+"""The commonest spellings of a missing value, which are found without a pattern."""
 
 _MISSING = re.compile(r"(?i)|\?|-+|\.|[+-]?nan|n/?a|null|none|missing|<na>|#n/a|#[a-z/0]+[!?]")
 _EXPONENT = r"(?:[eE][+-]?\d+)?"

@@ -37,9 +37,9 @@ def _in_field(layout: Layout, data: Bytes, start: int, stop: int) -> bool:
         quotes = np.flatnonzero(codes[near:stop] == ord('"')) + near
         firsts = np.flatnonzero(np.diff(quotes, prepend=-2) > 1)
         odd = quotes[firsts[np.diff(firsts, append=len(quotes)) % 2 == 1]]
+        while layout.padded and (spaces := (codes[odd - 1] == ord(" ")) & (odd > start)).any():
+            odd -= spaces
         toggles = openers[codes[odd - 1]] | (odd == start)
-        if layout.padded:
-            toggles |= (codes[odd - 1] == ord(" ")) & (codes[odd - 2] == mark)
         if not toggles.all():
             return inside ^ bool(toggles[::-1].argmin() % 2)
         inside, stop, reach = inside ^ bool(len(odd) % 2), near, min(4 * reach, 1 << 19)

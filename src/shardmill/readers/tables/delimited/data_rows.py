@@ -49,7 +49,8 @@ class Records:
 
         likely, data = layout.likely_decimal, fields.data
         if not likely and layout.separator == ";" and b"," in data and b"." in data:
-            likely = decimal_shown(re.split(r"; ?|\r", data.decode()))
+            whole = fields.codes[: fields.size].tobytes()  # What follows is cut anywhere.
+            likely = decimal_shown(re.split(r'; ?|[\r"]', whole.decode()))
         places = replace(places, decimal=layout.decimal, likely_decimal=likely)
         return _with_columns(places, fields, rows, layout, needs)
 
@@ -110,9 +111,10 @@ class Records:
         layout, names = self.layout, self.layout.names
         if (odd := rows & (self._widths != len(names))).any():
             row = self.fields.row(record := int(odd.argmax()))
+            found = "1 field" if len(row) == 1 else f"{len(row)} fields"
             quoted = layout.quotes is None and b'"' in self.fields.data
             raise ShardmillError(
-                f"{self.places.place(record)} has {len(row)} fields, where {len(names)} are "
+                f"{self.places.place(record)} has {found}, where {len(names)} are "
                 f"expected: {layout.separator.join(row)[:60]!r}. Correct the line, or set "
                 f"{'`quotes: true`' if quoted else '`delimiter`'} or `skip_lines`."
             )
