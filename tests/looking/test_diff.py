@@ -247,3 +247,18 @@ def test_windows_are_known_by_their_sequence_and_place(command, tmp_path, monkey
     moved = sum(old[first] != new[first] for first in old)
     told = command("diff", "old", "new", "--json")
     assert counts(told) == {("train", "added"): 5, ("train", "moved_clients"): moved}
+
+
+def test_sequences_that_are_cut_by_time_may_move_in_their_file(command, tmp_path):
+    entry = {
+        "reader": "long-table",
+        "id": "id",
+        "time": "day",
+        "split": {"time": True, "test": 0.5},
+    }
+    for name, shops in {"old": [1, 2], "new": [0, 1, 2]}.items():
+        rows = (f"s{shop},{day},{10 * shop + day}\n" for shop in shops for day in range(4))
+        put(tmp_path / "sales.csv", "".join(["id,day,sold\n", *rows]).encode())
+        run_entry("materialize", tmp_path, tmp_path / name, input="sales.csv", **entry)
+    told = command("diff", "old", "new", "--json")
+    assert counts(told) == {("train", "added"): 1, ("test", "added"): 1}

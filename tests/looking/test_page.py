@@ -67,7 +67,7 @@ def test_text_stays_text_and_nothing_is_loaded(inspect, tmp_path):
 
 
 @pytest.mark.parametrize("store", ["pixels", "original"])
-def test_an_image_has_its_mask_and_boxes(inspect, tmp_path, store):
+def test_an_image_has_its_mask_and_boxes(command, inspect, tmp_path, store):
     mask = np.zeros((20, 40), np.uint8)
     mask[5:10, 20:] = 1
     image = Image.new("RGB", (40, 20), (9, 99, 199))
@@ -80,6 +80,7 @@ def test_an_image_has_its_mask_and_boxes(inspect, tmp_path, store):
     (box,) = [each["style"] for each in page.all("div") if each.get("class") == "box"]
     assert re.findall(r"([\d.]+)%", box) == ["50.0", "25.0", "50.0", "25.0"]
     assert ("span", "3") in page.texts
+    assert command("inspect", "set", "--json")["class_counts"] == {"train": {"3": 1}}
 
 
 def test_the_learnt_tokens_of_a_chat_are_marked(inspect, tmp_path):
@@ -112,3 +113,13 @@ def test_a_curve_keeps_its_peaks_and_breaks_at_gaps(inspect, tmp_path):
     (path,) = [each["d"] for each in page.all("path")]
     assert path.startswith("M0.0 5.0V95.0L") and path.count("M") == 2
     assert "0 to 5" in page.text and "1,000" in page.text
+
+
+def test_a_sequence_shows_its_period_and_not_every_time(inspect, tmp_path):
+    rows = (f"a,2024-01-{day:02},{1000 + day}\n" for day in range(1, 31))
+    put(tmp_path / "in.csv", "".join(["id,day,sold\n", *rows]).encode())
+    entry = {"reader": "long-table", "id": "id", "time": "day"}
+    run_entry("materialize", tmp_path, tmp_path / "set", input="in.csv", **entry)
+    text = inspect("set").text
+    assert "2024-01-01 to 2024-01-30" in text and "sold: 1001 to 1030" in text
+    assert "e+0" not in text

@@ -24,7 +24,11 @@ def inspect(
     path: Annotated[str, typer.Argument(metavar="PATH", help=_WHERE)],
     out: Annotated[
         Path | None,
-        typer.Option(metavar="FILE.html", help="Default: NAME-report.html, or none with --json."),
+        typer.Option(
+            metavar="FILE.html",
+            dir_okay=False,
+            help="Default: NAME-report.html, or none with --json.",
+        ),
     ] = None,
     as_json: Json = False,
     limit: Annotated[

@@ -13,8 +13,11 @@ from shardmill.store.columns import (
     stored_with,
 )
 from shardmill.store.manifest import Manifest
+from shardmill.store.tables.history import FIRST_STEP
+from shardmill.store.tables.windows import TIME_GAPS
 
-_ORIGIN = (SOURCE_FILE, SOURCE_LINE, LABEL_FILE)
+_NOTES = (SOURCE_FILE, SOURCE_LINE, LABEL_FILE, FIRST_STEP, TIME_GAPS)
+"""What the build notes about a row. These can change while the row stays the same."""
 
 
 @dataclass(frozen=True)
@@ -29,15 +32,16 @@ class Meaning:
     tokens: list[str]
     """Those of the inputs and labels that hold ids of the dataset's tokenizer."""
     class_column: str | None
-    """The column whose ids `classes` names."""
+    """The column of class ids."""
     classes: dict[int, str]
+    """Their names, which the labels of boxes may lack."""
 
     @classmethod
     def of(cls, manifest: Manifest) -> "Meaning":
         columns, attributes = manifest.columns, manifest.attributes
         cut = {cut["source"] for cut in attributes.get("windows", {}).get("cuts", {}).values()}
         sides = {side for name in columns for side in stored_with(name, columns[name])[1:]}
-        names = sorted(columns.keys() - {*_ORIGIN, *sides})
+        names = sorted(columns.keys() - {*_NOTES, *sides})
         # Values that train lacks share one id, so the words tell rows apart where they are stored.
         words = [n for n in names if columns[n].role == "category" and n != CATEGORICAL]
         names = [name for name in names if not (words and name == CATEGORICAL)]
@@ -69,6 +73,8 @@ def _classes(manifest: Manifest) -> tuple[str | None, dict[int, str]]:
     if found and manifest.classes:
         name = "label" if "label" in found else found[0]
         return name, dict(enumerate(map(str, manifest.classes)))
-    if "box_labels" in manifest.columns and (named := manifest.attributes.get("categories")):
+    boxes = manifest.columns.get("box_labels")
+    if boxes and boxes.group and "int" in boxes.dtype and "label" not in manifest.columns:
+        named = manifest.attributes.get("categories", {})
         return "box_labels", {int(number): name for number, name in named.items()}
     return None, {}

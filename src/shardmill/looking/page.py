@@ -11,7 +11,7 @@ from rich.filesize import decimal
 from shardmill.base.credentials import public
 from shardmill.looking.findings import KINDS, Findings
 from shardmill.looking.origins import origins, spelt
-from shardmill.looking.samples import COLOURS, Samples
+from shardmill.looking.samples import COLOURS, Samples, brief
 from shardmill.looking.schema import type_of
 from shardmill.looking.tallies import Tallies, class_counts
 from shardmill.partitioning import describing
@@ -53,12 +53,14 @@ def page(found: Findings, title: str, plan: PartitionPlan | None = None) -> str:
     shown = {kind: _listed(found, kind)[:_SHOWN_REPEATS] for kind in KINDS}
     cards = samples.cards(row for pairs in shown.values() for pair in pairs for row in pair)
     measures = dict.fromkeys(key for tallies in found.tallies.values() for key in tallies.lengths)
+    words = [name for name, x in found.files.manifest.columns.items() if x.role == "category"]
+    aside = {*words, *found.meaning.others}  # Their lengths cost a model nothing.
     return _render(
         "page.html",
         **_basics(samples, title, facts["class_counts"], _SAMPLES, _MOST_CLASSES),
         facts=facts,
         shown={kind: [[cards[row] for row in pair] for pair in shown[kind]] for kind in KINDS},
-        histograms=[_histogram(found, key) for key in measures],
+        histograms=[_histogram(found, key) for key in measures if key[0] not in aside],
         clients=plan and _clients(measure(Data.of(found.files, plan.common), plan)),
     )
 
@@ -88,6 +90,7 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.filters["grouped"] = "{:,}".format
+    environment.filters["brief"] = brief
     environment.globals |= {"colours": COLOURS, "spelt": spelt}
     return environment
 
@@ -106,7 +109,7 @@ def _basics(
     manifest = samples.files.manifest
     sampled = list(manifest.splits)[: _MOST_SAMPLED_SPLITS if shown == _SAMPLES else 1]
     totals = sum(map(Counter, counts.values()), Counter[str]())
-    names = list(samples.meaning.classes.values())
+    names = every = list(next(iter(counts.values()), ()))
     if len(names) > classes:  # The commonest and the rarest say most about the balance.
         ranked = sorted(names, key=lambda name: -totals[name])
         names = ranked[: classes // 2] + ranked[-classes // 2 :]
@@ -115,7 +118,7 @@ def _basics(
         "manifest": manifest,
         "size": decimal(sum(file.size for file in manifest.files.values())),
         "types": {name: type_of(column) for name, column in manifest.columns.items()},
-        "balance": {"names": names, "counts": counts, "all": len(samples.meaning.classes)},
+        "balance": {"names": names, "counts": counts, "all": len(every)},
         "samples": {s: list(samples.cards(samples.spread(s, shown)).values()) for s in sampled},
     }
 

@@ -77,6 +77,8 @@ class Samples:
                 part["more"] = max(0, len(value) - _MOST_CHARACTERS)
             elif column.role == "features" and (column.kind == "ragged" or value.ndim == 2):
                 part = self._curves(value, column, row)
+            elif (name, column.group) == ("time", "steps") and len(value):
+                part = {"kind": "values", "shown": [_period(value)], "more": 0}
             else:
                 part = self._values(name, value, column)
             parts.append(
@@ -161,8 +163,7 @@ class Samples:
 
     def _values(self, name: str, value: np.ndarray, column: Column) -> Part:
         shown: list[Any] = [
-            f"{x:.5g}" if isinstance(x, float) else x
-            for x in np.ravel(value)[:_MOST_VALUES].tolist()
+            brief(x) if isinstance(x, float) else x for x in np.ravel(value)[:_MOST_VALUES].tolist()
         ]
         if name == self.meaning.class_column:
             shown = [self.meaning.classes.get(number, "none") for number in shown]
@@ -170,6 +171,23 @@ class Samples:
         if len(channels) == np.size(value):
             shown = [f"{channel}={x}" for channel, x in zip(channels, shown, strict=False)]
         return {"kind": "values", "shown": shown, "more": np.size(value) - len(shown)}
+
+
+def brief(number: float) -> str:
+    """About five digits, with no exponent for a number that is merely large."""
+    return f"{number:.0f}" if 1e4 <= abs(number) < 1e15 else f"{number:.5g}"
+
+
+def _period(times: np.ndarray) -> str:
+    """The first and the last time. Nothing notes which were dates, so likely ones are both."""
+    ends = times[[0, -1]]
+    told = " to ".join(
+        f"{end:.15g}" if isinstance(end, float) else str(end) for end in ends.tolist()
+    )
+    if ends.dtype.kind != "f" or not ((ends > 1e8) & (ends < 1e10)).all():
+        return told
+    dates = np.datetime_as_string(ends.astype(np.int64).astype("datetime64[s]"), "auto")
+    return f"{told}, or {' to '.join(dates).replace('T', ' ')}"
 
 
 def _pixels(value: np.ndarray, column: Column) -> np.ndarray:

@@ -50,8 +50,10 @@ def by_split(files: Files, scan: Callable[[Stretch], Tallies]) -> dict[str, Tall
 
 
 def named_counts(meaning: Meaning, tallies: dict[str, Tallies]) -> dict[str, dict[str, int]]:
+    seen = sorted({number for found in tallies.values() for number in found.classes})
+    names = meaning.classes or {number: str(number) for number in seen}
     return {
-        split: {name: found.classes[number] for number, name in meaning.classes.items()}
+        split: {name: found.classes[number] for number, name in names.items()}
         for split, found in tallies.items()
         if found.classes
     }
