@@ -352,6 +352,20 @@ def test_streamed_versions_share_their_blocks_and_need_the_repository_once(origi
     assert len(open_dataset(SHARDS, repo.as_uri(), commit, stream=True)["test"]) == 32
 
 
+def test_a_version_streams_though_the_cache_cannot_be_written(repo, monkeypatch):
+    monkeypatch.setenv("SHARDMILL_CACHE", str(repo / "HEAD" / "below-a-file"))
+    assert len(open_dataset(SHARDS, repo, "data-v1", stream=True)["test"].column("label")) == 32
+
+
+def test_a_silent_repository_ends_in_an_error(tmp_path, environment, monkeypatch):
+    monkeypatch.setenv("SHARDMILL_CACHE", str(tmp_path))
+    monkeypatch.setattr("shardmill.versions.commits._SILENCE", 1)
+    with buckets.serving(tmp_path) as server:
+        server.script = ["stall"]
+        with pytest.raises(ShardmillError, match="Cannot reach the repository"):
+            open_dataset(SHARDS, repo=f"{server.address}/data.git", stream=True)
+
+
 def test_outputs_of_dvc_add_below_the_root_stream_by_a_relative_remote(origin, repo):
     shutil.copytree(origin.root / SHARDS, "mill/sets/mine")
     setup = "dvc init --subdir; dvc remote add -d near ../store; dvc add sets; dvc push"

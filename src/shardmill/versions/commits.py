@@ -5,6 +5,7 @@ import posixpath
 import re
 import subprocess
 import warnings
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -19,6 +20,8 @@ NOT_PUSHED = "Check that its author ran `dvc push`, and that you can read the DV
 
 _PATIENCE = 10
 """The seconds to wait for a repository whose last answer is in the cache."""
+_SILENCE = 120
+"""The seconds to wait for any other."""
 
 
 class _Unreachable(Exception):
@@ -104,7 +107,7 @@ def _resolve(repo: str, rev: str, home: Path) -> str:
     if re.fullmatch("[0-9a-f]{7,64}", rev) and known.startswith(rev):
         return known
     try:
-        commit, is_tag = _ask(repo, rev, _PATIENCE if known else None)
+        commit, is_tag = _ask(repo, rev, _PATIENCE if known else _SILENCE)
     except _Unreachable as error:
         if re.fullmatch("[0-9a-f]{40}", rev) and (home / rev).is_dir():
             return rev
@@ -117,11 +120,12 @@ def _resolve(repo: str, rev: str, home: Path) -> str:
             warnings.warn(message, stacklevel=5)
         return known
     if commit != known:
-        remember(note, f"{commit} tag" if is_tag else commit)
+        with suppress(ShardmillError):  # Streaming needs no cache.
+            remember(note, f"{commit} tag" if is_tag else commit)
     return commit
 
 
-def _ask(repo: str, rev: str, timeout: float | None) -> tuple[str, bool]:
+def _ask(repo: str, rev: str, timeout: float) -> tuple[str, bool]:
     """The commit, and whether a tag names it."""
     local = Path(repo).is_absolute()
     listing = ["-C", repo, "show-ref", "--head", "-d"] if local else ["ls-remote", "--", repo]
@@ -146,7 +150,9 @@ def _ask(repo: str, rev: str, timeout: float | None) -> tuple[str, bool]:
 def _git(*arguments: str, timeout: float | None = None) -> str:
     try:
         done = run(["git", *arguments], "", timeout)
-    except (OSError, ValueError, subprocess.TimeoutExpired) as error:
+    except subprocess.TimeoutExpired:
+        raise _Unreachable(f"no answer came in {timeout:g} s.") from None
+    except (OSError, ValueError) as error:
         raise _Unreachable(f"git did not run to its end ({type(error).__name__}).") from None
     if done.returncode:
         raise _Unreachable(done.stderr.strip() or "it has no commits.")
@@ -158,13 +164,15 @@ def run(
 ) -> subprocess.CompletedProcess[str]:
     # Eight ranks cannot share one password prompt.
     quiet = {"GIT_TERMINAL_PROMPT": "0", "DVC_NO_ANALYTICS": "1"}
+    # By itself, git waits for ever for a web server that has fallen silent.
+    stalls = {"GIT_HTTP_LOW_SPEED_LIMIT": "1", "GIT_HTTP_LOW_SPEED_TIME": str(_SILENCE)}
     return subprocess.run(
         command,
         input=given,
         capture_output=True,
         errors="replace",
         timeout=timeout,
-        env=quiet | dict(os.environ),
+        env=quiet | stalls | dict(os.environ),
     )
 
 

@@ -50,11 +50,14 @@ def copy(repo: str, commit: str, path: str, home: str, limit: int | None) -> Non
                 shutil.copy(objects / info["md5"], link)
 
         # What an older version has brought is linked before that version can give way to the rest.
-        absent = []
+        absent: list[dict[str, Any]] = []
         with locked(lock), ThreadPoolExecutor(_TRANSFERS) as threads:
             sound = threads.map(_sound, [objects / info["md5"] for info in files])
             for info, present in zip(files, sound, strict=True):
-                (place if present else absent.append)(info)
+                if present:
+                    place(info)
+                else:
+                    absent.append(info)
         trim(cache_folder(), limit, sum(on_disk(info.get("size") or 0) for info in absent))
         with locked(lock):
             _download(remote, absent, objects, Path(home, "partial"))
