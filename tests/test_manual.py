@@ -3,17 +3,20 @@
 import re
 import runpy
 import sys
+from functools import partial
 from types import ModuleType
 
 import numpy as np
 import pytest
+import torch
 
 import shardmill
 import support
 from shardmill.partitioning.schemes import SCHEMES
 from shardmill.readers import READERS
 
-PAGES = [support.ROOT / "README.md", *sorted((support.ROOT / "docs").glob("*.md"))]
+README, CHANGELOG = support.ROOT / "README.md", support.ROOT / "CHANGELOG.md"
+PAGES = [README, CHANGELOG, *sorted((support.ROOT / "docs").glob("*.md"))]
 
 
 def test_the_page_of_options_follows_the_code():
@@ -30,7 +33,24 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
-    assert page == PAGES[0] or f"docs/{page.name}" in PAGES[0].read_text("utf-8")
+    assert page == README or f"({page.relative_to(support.ROOT)}" in README.read_text("utf-8")
+
+
+def test_the_first_example_for_many_ranks_trains(tmp_path, monkeypatch):
+    """On one rank. `tests/loading/two_ranks.py` runs the page's recipes on two."""
+    labels = np.arange(200) % 4
+    rows = {"features": np.eye(5, dtype=np.float32)[labels], "label": labels}
+    support.write(tmp_path / "data/shards/synthetic", {"train": rows})
+    monkeypatch.chdir(tmp_path)
+    alone = {"store": torch.distributed.HashStore(), "rank": 0, "world_size": 1}
+    start = partial(torch.distributed.init_process_group, **alone)
+    monkeypatch.setattr(torch.distributed, "init_process_group", start)
+    try:
+        exec(support.doc_blocks("docs/distributed.md", "python")[0], names := {})
+    finally:
+        if torch.distributed.is_initialized():
+            torch.distributed.destroy_process_group()
+    assert names["loader"].state_dict()["epoch"] == 2 and names["loss"].isfinite()
 
 
 def test_a_reader_and_a_scheme_take_one_file_and_one_row(tmp_path, monkeypatch):

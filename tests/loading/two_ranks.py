@@ -44,7 +44,7 @@ def note(name, work):
 def recipe(number):
     names = {"train": train, "model": Model(), "torch": torch, "accelerate": accelerate}
     names |= {"lightning": lightning, "transformers": transformers}
-    exec(support.doc_blocks("docs/distributed.md", "python")[number], names)
+    exec(support.doc_blocks("docs/distributed.md", "python")[1 + number], names)
     return names
 
 
@@ -120,7 +120,7 @@ def evaluate():
 
 
 def look_then_ddp():
-    block = support.doc_blocks("docs/distributed.md", "python")[0]
+    block = support.doc_blocks("docs/distributed.md", "python")[1]
     block = block.replace("\nmodel =", "\nif rank == 0: next(iter(loader))\nmodel =")
     assert "rank == 0" in block
     exec(block, {"train": train, "model": Model(), "torch": torch, "rank": rank})
