@@ -148,3 +148,25 @@ def test_a_misspelt_option_is_named_without_its_value(server, scheme):
     with pytest.raises(ShardmillError, match="has no option 'secert'") as error:
         Bucket(address, options | {"secert": "hush"}).read("a")
     assert "hush" not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("scheme", "wrong"),
+    [
+        ("s3", {"endpoint_url": "127.0.0.1"}),
+        ("s3", {"key": "hu\nsh"}),
+        ("s3", {"client_kwargs": "hush"}),
+        ("http", {"headers": "hush"}),
+        ("http", {"headers": {"X-Key": "hush é"}}),
+    ],
+)
+def test_malformed_options_are_a_plain_error(server, scheme, wrong):
+    address, options = server.at(scheme)
+    with pytest.raises(ShardmillError, match="`storage_options`") as error:
+        Bucket(address, options | wrong).read("a")
+    assert "hush" not in str(error.value)
+
+
+def test_a_key_from_a_file_may_end_with_a_line_break(server):
+    address, options = server.at("s3")
+    assert "Credential=K/" in sent(server, address, options | {"key": "K\n"})["Authorization"]

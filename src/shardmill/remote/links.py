@@ -13,6 +13,10 @@ IGNORES_RANGES = (
     "the server ignores requests for a range of bytes. Serve the files with one that honours "
     "`Range`, or download them first."
 )
+MALFORMED = (
+    "the settings are incomplete or malformed. Check `storage_options`, and the store's variables "
+    "in the environment. An endpoint starts with https:// or http://, and a key has no line break."
+)
 PAGE = 1000
 UNKNOWN = -1
 """In a page, the size of an object that has to be asked for its own."""
@@ -75,10 +79,7 @@ class Objects:
         except Exception as error:
             if key := re.match(r"Configuration key: ('\w+') is not valid", str(error)):
                 raise Failure(f"`storage_options` has no option {key[1]} for this store.") from None
-            raise Failure(
-                "the settings are incomplete or malformed. Check `storage_options`, and the "
-                "store's variables in the environment."
-            ) from None
+            raise Failure(MALFORMED) from None
 
     def get(self, key: str, start: int, stop: int | None, retry: int) -> tuple[memoryview, str]:
         span = {"offset": start} if stop is None else (start, stop)
@@ -113,6 +114,11 @@ class Objects:
             yield
         except Exception as error:
             raise self._failure(error) from None
+        except BaseException as error:
+            # obstore panics where its settings make no request. That class cannot be imported.
+            if type(error).__name__ == "PanicException":
+                raise Failure(MALFORMED) from None
+            raise
 
     def _failure(self, error: Exception) -> Failure:
         text = str(error)

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from shardmill.base.errors import suggest
+from shardmill.base.errors import ShardmillError, suggest
 from shardmill.remote.faults import Failure
-from shardmill.remote.links import Learnt, Link, Objects
+from shardmill.remote.links import MALFORMED, Learnt, Link, Objects
 
 _NESTED = ("client_kwargs", "config_kwargs", "config")
 _NAMES = {
@@ -36,9 +36,13 @@ def normalized(options: Mapping[str, Any]) -> dict[str, Any]:
     for name, value in options.items():
         name = str(name).lower().removeprefix("aws_")
         if name in _NESTED:
+            if not isinstance(value, Mapping | None):
+                raise ShardmillError(f"In `storage_options`, `{name}` must be a dict.")
             flat |= normalized(value or {})
         elif value is not None and name not in _IGNORED:
-            flat[_NAMES.get(name, name)] = str(value) if isinstance(value, Path) else value
+            # A key that was read from a file often ends with a line break.
+            is_text = isinstance(value, str | Path)
+            flat[_NAMES.get(name, name)] = str(value).strip() if is_text else value
     if isinstance(flat.get("skip_signature"), str):
         flat["skip_signature"] = flat["skip_signature"].lower() == "true"
     return flat
@@ -48,9 +52,9 @@ def connect(root: str, timeout: float, options: Mapping[str, Any], learnt: Learn
     """A link to a bucket, a host or a repository, with the credentials that are current now."""
     scheme, _, bucket = root.partition("://")
     options = dict(options) | _present({"region": learnt.region})
-    client = dict(options.pop("client_options", {}))
     options.pop("allow_http", None)
     try:
+        client = dict(options.pop("client_options", {}))
         if (verify := options.get("verify", True)) is False:
             client["allow_invalid_certificates"] = True
         elif isinstance(verify, str):
@@ -68,6 +72,8 @@ def connect(root: str, timeout: float, options: Mapping[str, Any], learnt: Learn
         return Site(root, timeout, client, options)
     except OSError:
         raise Failure("a file of credentials or certificates cannot be read.") from None
+    except (AttributeError, TypeError, ValueError):  # Their messages may quote a secret.
+        raise Failure(MALFORMED) from None
 
 
 def _only(options: Mapping[str, Any], *known: str) -> None:

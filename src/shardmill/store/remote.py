@@ -72,7 +72,14 @@ class RemoteFiles(Files):
     def beside(self, path: str) -> "RemoteFiles":
         """The dataset at a relative path from this one."""
         assert isinstance(self.bucket, Bucket)  # A version finds its outputs through git.
-        return RemoteFiles(self.bucket.at(path), self.cache)
+        bucket = self.bucket.at(path)
+        try:
+            return RemoteFiles(bucket, self.cache)
+        except Missing:
+            raise ShardmillError(
+                f"{self.folder} holds only row numbers, and its dataset is not at {bucket}. Upload "
+                "it there, or say where it is with open_partition(path, dataset=…)."
+            ) from None
 
     def keeps(self, size: int) -> bool:
         return 1.1 * size <= self._limit
@@ -116,9 +123,8 @@ class RemoteFiles(Files):
     def _asset_bytes(self, name: str) -> bytes:
         file = self.manifest.files[name]
         key = f"{file.checksum}-{file.size}"
-        return self.cache.fetch([key], lambda _: [b"".join(p.data for p in self._content(name))])[
-            0
-        ].tobytes()
+        (data,) = self.cache.fetch([key], lambda _: [b"".join(p.data for p in self._content(name))])
+        return data.tobytes()
 
     def _is_current(self) -> bool:
         return self._current.get()
@@ -128,7 +134,7 @@ def _read_manifest(bucket: Source, key: str, place: str) -> Manifest:
     try:
         text = bucket.read(key)
     except Missing:
-        raise ShardmillError(
+        raise Missing(
             f"{place} is neither a dataset nor a partition: it has no {MANIFEST}. Give the address "
             "of the folder that holds that file and the shards."
         ) from None
