@@ -24,7 +24,8 @@ FILES = {
     "vitals.csv": "patient,taken,pulse,ward,outcome\n"
     + "".join(f"ann,2024-01-0{n},{60 + n},3,well\n" for n in range(1, 6)),
     "JapaneseVowels/x_TRAIN.ts": "@classLabel true 1 2\n@data\n1,2:3,4:2",
-    "flowers.csv": "petal,plot,species\n" + "".join(f"{n}.5,{n % 2},iris\n" for n in range(20)),
+    "flowers.csv": doc_blocks("docs/tables.md", "csv")[0],
+    "walks.csv": doc_blocks("docs/sequences.md", "csv")[0],
     "sales.csv": "shop,day,sold\n"
     + "".join(f"a,{date(2024, 1, 1) + timedelta(n)},{n}\n" for n in range(100) if n != 30),
     "adult/train.csv": "39, Private, Male, <=50K\n50, State-gov, Female, >50K\n",
@@ -60,6 +61,8 @@ def follow(tmp_path, monkeypatch):
 
 def test_the_page_on_sequences(follow):
     found = follow("docs/sequences.md")
+    assert found["both"]["features"].shape == (2, 3, 2)
+    assert found["both"]["features_mask"].sum(1).tolist() == [3, 2]
     assert sorted(found["in_real_units"].flatten().tolist()) == [64, 65]
     assert torch.equal(found["again"]["features"], found["batch"]["features"])
     assert len(open_partition("data/partitions/gait-by-clinic")) == 3
@@ -69,6 +72,8 @@ def test_the_page_on_sequences(follow):
 
 def test_the_page_on_tables(follow):
     found = follow("docs/tables.md")
+    assert found["flowers"].classes == ["setosa", "versicolor"]
+    assert found["measures"].shape[1] == 2
     assert sorted(found["prices"].tolist()) == [250000, 400000]
     assert found["observed"].sum() == 3
     assert (found["sizes"], found["ids"].tolist()) == ([3, 3], [[1, 2], [2, 1]])
