@@ -10,7 +10,11 @@ from shardmill.base.errors import ShardmillError
 VARIABLE = re.compile(r"(?<=[?&=])\$([A-Z_][A-Z0-9_]*)(?=&|$)")
 """In a download's query, a value that the environment supplies: `?token=$FEED_TOKEN`."""
 
-_ADDRESS = re.compile(r"""(?P<scheme>\b[a-zA-Z][\w+.-]{0,30})://(?P<rest>[^\s"'<>]+)""")
+# Spaces and quotes end an address, except within a password.
+_SIGN_IN = r"""[^\s"'<>/:\[]*:(?!\s|\d+[\s"'.,:;)])[^\n/@]{1,200}@"""
+_ADDRESS = re.compile(
+    rf"""(?P<scheme>\b[a-zA-Z][\w+.-]{{0,30}})://(?P<rest>(?:{_SIGN_IN})?[^\s"'<>]+)"""
+)
 # A password may hold an unescaped `/`, `?` or `#`. What follows a host's colon is a port.
 _USER = re.compile(r"[^/?#]*@|[^/?#:\[]*:(?!\d*(?:[/?#]|$)).*@")
 _SECRET_NAME = re.compile(
