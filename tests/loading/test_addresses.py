@@ -198,7 +198,8 @@ def test_the_rest_of_an_epoch_on_other_ranks_is_read_once(server, root):
     resumed = train.loader(16, world_size=2, **options)
     resumed.load_state_dict(first.state_dict())
     own = sum(batch["image"].nbytes for batch in resumed)
-    assert own < shard_bytes(server) < 1.5 * own
+    # The stretches of 16 ranks are two blocks each here, so blocks at their ends come twice.
+    assert own < shard_bytes(server) < 2 * own
 
 
 def test_a_client_with_large_rows_reads_little_else(server):

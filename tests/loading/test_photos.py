@@ -212,7 +212,11 @@ def test_ranks_and_resuming_give_the_same_images(tmp_path, options):
 
     whole = by_index(loader())
     assert len(whole) == len(train)
-    assert_same(by_index(*(loader(3, rank=rank, world_size=2) for rank in range(2))), whole)
+    shared = by_index(*(loader(3, rank=rank, world_size=2) for rank in range(2)))
+    # A streamed order, and so each row's position and draws, depends on the number of ranks.
+    ranks = [loader(5, rank=rank, world_size=2) for rank in range(2)]
+    assert_same(shared, by_index(*ranks) if options else whole)
+    assert len(shared) == len(train)
     first, second = loader(), loader()
     begun = [batch for _, batch in zip(range(5), first, strict=False)]
     second.load_state_dict(first.state_dict())
