@@ -7,7 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from dvc.api import DVCFileSystem
-from dvc.config import NoRemoteError
+from dvc.config import Config, NoRemoteError
+from dvc.fs import GitFileSystem
+from dvc.repo import Repo
+from dvc.scm import SCM
 
 from shardmill.base.errors import ShardmillError
 
@@ -56,20 +59,24 @@ class Commit:
         self.root, self.rev = root, rev.removeprefix("refs/tags/")
         logging.getLogger("dvc").setLevel(logging.CRITICAL)
         with _reading(f"{root} at {self.rev}", "Name a tag, branch or commit that it has."):
-            self._files = DVCFileSystem(str(root), rev=rev, subrepos=True)  # Git may start above.
-            self._top = Path("/", root.resolve().relative_to(self._files.repo.scm.root_dir))
+            git, now = SCM(str(root)), Config(str(root / ".dvc"))
+            top = Path("/", root.resolve().relative_to(git.root_dir))  # Git may start above.
+            # DVC would resolve a relative path in the commit's own config against that top.
+            config = {section: now[section] for section in ("core", "remote", "cache")}
+            repo = Repo(str(top), fs=GitFileSystem(scm=git, rev=rev), scm=git, config=config)
+            self._files = DVCFileSystem(repo=repo)
 
     def names(self, folder: str) -> list[str]:
         """The outputs in a folder."""
         with _reading(f"{folder} at {self.rev}"):
-            path = str(self._top / folder)
+            path = f"/{folder}"
             places = self._files.ls(path, detail=False) if self._files.exists(path) else []
         return sorted(name for place in places if (name := Path(place).name) != ".gitignore")
 
     def read(self, place: str) -> bytes | None:
         """A file of an output; None if there was no such output."""
         with _reading(f"{place} at {self.rev}"):
-            path = self._top / place
+            path = Path("/", place)
             return self._files.cat_file(str(path)) if self._files.exists(str(path.parent)) else None
 
     def copy(self, place: str, folder: Path, names: list[str]) -> None:
@@ -78,7 +85,7 @@ class Commit:
             if not (target := folder / name).exists():
                 target.parent.mkdir(parents=True, exist_ok=True)
                 with _reading(f"{place}/{name} at {self.rev}"):
-                    self._files.get_file(str(self._top / place / name), str(target))
+                    self._files.get_file(f"/{place}/{name}", str(target))
 
 
 @contextmanager
