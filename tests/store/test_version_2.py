@@ -3,6 +3,7 @@
 Never write `version_2` again: it stands for what users have stored. `write` shows how it was made.
 """
 
+import copy
 import random
 import shutil
 from pathlib import Path
@@ -78,7 +79,7 @@ def attempt(path, seed):
             for key in above:
                 node = node[key]
             near = [node[last] - 1, node[last] + 8] if type(node[last]) is int else ODD
-            node[last] = draw.choice(draw.choice([ODD, near]))
+            node[last] = copy.copy(draw.choice(draw.choice([ODD, near])))
 
     shutil.copy(VERSION_2 / path.name / "manifest.json", path)
     forge(path, change)

@@ -63,7 +63,7 @@ def sums_file(file: str) -> str:
 
 
 def _is_sound(column: Column, columns: dict[str, Column]) -> bool:
-    ragged = [name for name, other in columns.items() if other.kind == "ragged"]
+    ragged = [name for name, other in columns.items() if other.is_padded]
     return (
         column.kind in get_args(Kind)
         and column.role in get_args(Role)
@@ -71,6 +71,7 @@ def _is_sound(column: Column, columns: dict[str, Column]) -> bool:
         and _integers(*column.shape, least=1)
         and len(column.shape) < 32
         and (column.kind != "string" or (column.dtype, column.shape) == ("uint8", ()))
+        and (column.role != "multilabel" or (column.is_padded and column.shape == ()))
         and _integers(column.pad, least=-(2**31))
         and all(isinstance(name, str | None) for name in (column.mask, column.group))
         and (column.trim is None or (column.trim in ragged and len(column.shape) == 1))

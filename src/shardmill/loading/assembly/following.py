@@ -92,6 +92,12 @@ class Following:
         """The boxes and the columns that have an item for each, less the boxes that are dropped."""
         name = str(self.targets.boxes)
         boxes, offsets = columns[name].values.astype(np.float32), columns[name].offsets
+        for other, values in columns.items():
+            if not (isinstance(values, Ragged) and np.array_equal(values.offsets, offsets)):
+                raise ShardmillError(
+                    f"{other!r} does not have one value for each of {name!r}, so it cannot follow "
+                    "a transform. Leave it out of `columns`, or build the dataset again."
+                )
         rows = np.repeat(np.arange(len(keys)), np.diff(offsets))
         if self._lead:
             boxes = cut_boxes(boxes, self._lead.cuts(sizes, keys)[rows], self._lead.size)
