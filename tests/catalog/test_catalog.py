@@ -76,13 +76,15 @@ def test_every_entry_is_tested_here():
 
 def test_addresses_and_checksums_are_those_of_torchvision():
     def listed(name):
-        return {(s.url, *s.mirrors, s.checksum[4:]) for s in CATALOG[name].sources}
+        return {frozenset((s.url, *s.mirrors, s.checksum[4:])) for s in CATALOG[name].sources}
 
     for name, kind in {"mnist": datasets.MNIST, "fashion-mnist": datasets.FashionMNIST}.items():
-        assert listed(name) == {(*(m + f for m in kind.mirrors), md5) for f, md5 in kind.resources}
+        theirs = [(*(m + file for m in kind.mirrors), md5) for file, md5 in kind.resources]
+        assert listed(name) == set(map(frozenset, theirs))
     for name, kind in {"cifar10": datasets.CIFAR10, "cifar100": datasets.CIFAR100}.items():
-        assert listed(name) == {(kind.url, kind.tgz_md5)}
-    assert listed("svhn") == {tuple(datasets.SVHN.split_list[s][::2]) for s in ("train", "test")}
+        assert listed(name) == {frozenset((kind.url, kind.tgz_md5))}
+    svhn = datasets.SVHN.split_list
+    assert listed("svhn") == {frozenset(svhn[split][::2]) for split in ("train", "test")}
     assert listed("cifar-mnist") == listed("mnist") | listed("cifar10")
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import timm.data.auto_augment
 import torch
+import torchvision
 from PIL import Image
 from torchvision import transforms as v1
 from torchvision import tv_tensors
@@ -29,6 +30,10 @@ TRAITS = {
     "box_labels": Traits(served=True, group="boxes", pad=-1),
 }
 FILLS = {tv_tensors.Image: (1, 2, 3), tv_tensors.Mask: -100}
+needs_new_torchvision = pytest.mark.skipif(
+    torchvision.__version__.startswith("0.21."),
+    reason="this torchvision cannot sanitise boxes beside a mask, and ignores NEAREST_EXACT",
+)
 
 
 def scene(row, height, width):
@@ -99,6 +104,7 @@ def assert_is(got, image, target, ties=0):
         [v2.RandomApply([v2.RandomAffine(20, (0.2, 0.2), (0.7, 1.3), 9, center=[9, 5])])],
     ],
 )
+@needs_new_torchvision
 def test_fast_steps_move_them_as_torchvision_does_with_the_same_draws(stored, steps):
     (train, rows), transform = stored, v2.Compose(steps)
     assert train.loader(transform=transform).slow_steps == ()
@@ -136,6 +142,7 @@ def flip_both(image, target):
 
 
 @pytest.mark.parametrize("workers", [0, 2])
+@needs_new_torchvision
 def test_slow_steps_get_them_as_tv_tensors(stored, workers):
     slow = [v2.RandomPhotometricDistort(), v2.RandomZoomOut(), flip_both, v2.RandomCrop(20)]
     slow += [v2.SanitizeBoundingBoxes()]

@@ -102,7 +102,7 @@ class Agreement:
 
 
 def _store() -> Any:
-    return dist.group.WORLD.get_group_store()  # type: ignore[union-attr]
+    return dist.distributed_c10d._get_default_store()  # The oldest torch has no public way.
 
 
 def _collectives() -> int:
