@@ -2,6 +2,9 @@
 
 import argparse
 import platform
+import sys
+import time
+import traceback
 from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -31,6 +34,21 @@ SUITES = {
     "corners": "Corners of the loader",
 }
 
+
+def run(name: str, recording: bool) -> None:
+    print(f"\n## {SUITES[name]}\n", flush=True)
+    suite, start = import_module(f"benchmarks.suites.{name}"), time.monotonic()
+    harness.RESULTS.clear()
+    with TemporaryDirectory(prefix="shardmill-benchmark-") as scratch:
+        suite.run(Path(scratch))
+    print(f"({time.monotonic() - start:.0f} s)", flush=True)
+    if recording:
+        from benchmarks import record
+
+        record.write_section(SUITES[name], suite.__doc__, harness.RESULTS)
+        record.draw_headlines()
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
     parser.add_argument("suites", nargs="*", help=f"default: all of {', '.join(SUITES)}")
@@ -39,15 +57,11 @@ if __name__ == "__main__":
     if odd := set(options.suites) - set(SUITES):
         parser.error(f"no such suite: {', '.join(odd)}")
     print(f"{cores()} cores, {platform.machine()}, Python {platform.python_version()}")
+    failed = []
     for name in options.suites or SUITES:
-        print(f"\n## {SUITES[name]}\n")
-        suite = import_module(f"benchmarks.suites.{name}")
-        harness.RESULTS.clear()
-        with TemporaryDirectory(prefix="shardmill-benchmark-") as scratch:
-            suite.run(Path(scratch))
-        if options.record:
-            from benchmarks import record
-
-            record.write_section(SUITES[name], suite.__doc__, harness.RESULTS)
-    if options.record:
-        record.draw_headlines()
+        try:
+            run(name, options.record)
+        except Exception:  # One peer that breaks should not cost the other suites' figures.
+            traceback.print_exc()
+            failed.append(name)
+    sys.exit(f"These suites failed: {', '.join(failed)}" if failed else 0)

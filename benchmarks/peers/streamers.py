@@ -119,7 +119,7 @@ def _loader(peer: str, kind: str, address: str, cache: str, workers: int) -> Ite
 def _apart(
     peer: str, kind: str, address: str, endpoint: str, workers: int, tries: int = 3
 ) -> float:
-    """Each run has a process group of its own, so that no download outlives it."""
+    """Rows a second, or 0 if every try fails. No download outlives a try's process group."""
     context, before = multiprocessing.get_context("fork"), set(Path("/dev/shm").iterdir())
     receiving, sending = context.Pipe(duplex=False)
 
@@ -136,7 +136,7 @@ def _apart(
             return receiving.recv()
         except EOFError:  # Now and then Mosaic reads a shard that it has not wholly downloaded.
             if tries == 1:
-                raise
+                return 0.0
         finally:
             os.killpg(process.pid, signal.SIGKILL)
             process.join()
