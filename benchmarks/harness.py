@@ -64,7 +64,8 @@ def ratio(
 ) -> None:
     """Report one comparison of two rates. The target is printed, and not recorded."""
     if not theirs:
-        return figure(work, f"{_figure(ours)} {unit}; {peer} stopped with an error")
+        figure(work, f"{_figure(ours)} {unit}; {peer} stopped with an error")
+        return
     rates = f"{_figure(ours)} {unit}", f"{peer}: {_figure(theirs)}"
     verdict = "met" if ours / theirs >= target else "MISSED"
     _report((work, *rates, f"{_figure(ours / theirs)}×"), f"{target:g}×, {verdict}")
