@@ -10,17 +10,24 @@ PAGE = ROOT / "docs" / "benchmarks.md"
 
 # A bar's label, and a pattern for the lines of which it shows the lowest ratio.
 HEADLINES = {
-    "28×28 images\nagainst FFCV": r"28×28, normalise",
-    "3×32×32, crop and flip\nagainst FFCV": r"3×32×32, crop, flip, normalise",
-    "3×224×224, crop and flip\nagainst FFCV": r"3×224×224, crop",
-    "photos from their own JPEGs\nagainst DALI on the CPU": r"`original`, crop.*DALI",
-    "a round of 100 clients\nagainst TensorDataset": r"[^|]*round.*TensorDataset",
-    "tokenizing documents for GPT-2\nagainst tokenizers": r"[^|]*MB, gpt2 ",
-    "packed tokens\nagainst LitData": r"[^|]*packed.*LitData",
-    "padded sentence pairs\nagainst pad_sequence": r"SNLI pairs.*pad_sequence",
-    "small CSV files\nagainst a pandas loop": r".*read_csv loop",
+    "Serving": {
+        "CIFAR-sized images, crop and flip\nagainst FFCV": r"3×32×32, crop, flip, normalise",
+        "ImageNet photos as they are\nagainst DALI on the CPU": r"`original`, crop.*DALI",
+        "ImageNet photos at side 500\nagainst FFCV": r"`jpeg`, crop.*FFCV",
+        "ImageNet photos, timm's RandAugment\nagainst ImageFolder": r"`original`, timm",
+        "packed tokens\nagainst np.memmap by hand": r"[^|]*packed.*memmap",
+        "padded sentence pairs\nagainst pad_sequence": r"SNLI pairs.*pad_sequence",
+        "tokens from S3\nagainst LitData and Mosaic": r"tokens \|.*(?:LitData|Mosaic)",
+        "photos from S3\nagainst LitData and Mosaic": r"photos \|.*(?:LitData|Mosaic)",
+        "a round of 100 federated clients\nagainst TensorDataset": r"[^|]*round.*TensorDataset",
+    },
+    "Building": {
+        "ImageNet photos as they are\nagainst FFCV's writer": r"building `original`",
+        "ImageNet photos at side 500\nagainst FFCV's writer": r"building `jpeg`",
+        "documents to GPT-2's tokens\nagainst gigatoken": r"[^|]*MB, gpt2 .*gigatoken",
+        "a large numeric CSV file\nagainst pandas.read_csv": r"\d+ columns .*read_csv",
+    },
 }
-
 
 _HEADERS = ("work", "shardmill", "peer", "ratio"), ("what", "measured")
 
@@ -39,16 +46,20 @@ def write_section(title: str, method: str, results: list[tuple[str, ...]]) -> No
 
 
 def draw_headlines() -> None:
-    text, ratios = PAGE.read_text("utf-8"), {}
-    for label, pattern in HEADLINES.items():
-        if found := re.findall(rf"^\| {pattern}.*\| ([\d.]+)× \|$", text, re.MULTILINE):
-            ratios[label] = min(map(float, found))
-    figure = Figure(figsize=(7, 4.6), layout="constrained")
-    axes = figure.subplots()
-    axes.bar_label(axes.barh([*ratios], [*ratios.values()], color="#2a6f97"), fmt=" %.1f×")
-    axes.axvline(1, color="white", linewidth=1)
+    text = PAGE.read_text("utf-8")
+    figure = Figure(figsize=(7.5, 6.6), layout="constrained")
+    heights = [len(bars) for bars in HEADLINES.values()]
+    panels = figure.subplots(len(heights), sharex=True, height_ratios=heights)
+    for axes, (title, bars) in zip(panels, HEADLINES.items(), strict=True):
+        ratios = {}
+        for label, pattern in bars.items():
+            if found := re.findall(rf"^\| {pattern}.*\| ([\d.]+)× \|$", text, re.MULTILINE):
+                ratios[label] = min(map(float, found))
+        axes.bar_label(axes.barh([*ratios], [*ratios.values()], color="#2a6f97"), fmt=" %.1f×")
+        axes.axvline(1, color="grey", linewidth=1, linestyle=":")
+        axes.set_title(title, loc="left")
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.margins(x=0.1)
+        axes.invert_yaxis()
     axes.set_xlabel("times the speed of the peer at its best settings, on 2 cores")
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.margins(x=0.1)
-    axes.invert_yaxis()
     figure.savefig(ROOT / "docs" / "images" / "speed.png", dpi=110)

@@ -1,3 +1,5 @@
+from functools import cache
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -15,3 +17,22 @@ settings.load_profile("seeded")
 @pytest.fixture(params=["hdf5", "zarr"])
 def format(request):
     return request.param
+
+
+@pytest.fixture(scope="session")
+def hub():
+    """A tokenizer from the Hugging Face hub; skips the test where it cannot be had."""
+    from shardmill.text.pretrained import hub_answers
+
+    if not hub_answers():
+        pytest.skip("The Hugging Face hub cannot be reached")
+    from transformers import AutoTokenizer
+
+    @cache
+    def hub(name, **options):
+        try:
+            return AutoTokenizer.from_pretrained(name, **options)
+        except OSError as error:
+            pytest.skip(f"{name} cannot be fetched: {str(error)[:80]}")
+
+    return hub

@@ -12,8 +12,10 @@ import torch
 
 import shardmill
 import support
+from photos import picture, saved
 from shardmill.partitioning.schemes import SCHEMES
 from shardmill.readers import READERS
+from stored import put
 
 README, CHANGELOG = support.ROOT / "README.md", support.ROOT / "CHANGELOG.md"
 PAGES = [README, CHANGELOG, *sorted((support.ROOT / "docs").glob("*.md"))]
@@ -34,6 +36,20 @@ def test_links_lead_somewhere(page):
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
     assert page == README or f"({page.relative_to(support.ROOT)}" in README.read_text("utf-8")
+
+
+def test_the_front_page_goes_from_files_to_batches(tmp_path, monkeypatch, hub):
+    """`.ci/wheel` runs its last example."""
+    hub("openai-community/gpt2")
+    for number in range(70):
+        put(tmp_path / f"photos/{'ab'[number % 2]}/{number}.jpg", saved(picture(30, 20 + number)))
+    put(tmp_path / "crawl/1.jsonl", b'{"text": "A short document."}\n' * 2000)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("SHARDMILL_CACHE", str(tmp_path / "cache"))
+    shapes, names = {"image": (64, 3, 224, 224), "input_ids": (8, 1024), "features": (32, 16)}, {}
+    for key, code in zip(shapes, support.doc_blocks("README.md", "python"), strict=False):
+        exec(code, names)
+        assert names["batch"][key].shape == shapes[key]
 
 
 def test_the_first_example_for_many_ranks_trains(tmp_path, monkeypatch):

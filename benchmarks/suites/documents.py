@@ -7,8 +7,8 @@ tuned to it. Each is eight JSON Lines files of shuffled documents.
 shardmill goes from the files to finished, checksummed shards, with nothing remembered or cached,
 and gets the better of two runs. `encode_batch_fast` gets the first file's texts in memory and
 stores nothing; its ids are those that all others are compared with. Loading a tokenizer is left out
-on all sides. The second line of each tokenizer gives shardmill's seconds for that, without the
-import of transformers.
+on all sides. The second table gives shardmill's seconds for that, without the import of
+transformers. gigatoken and tokie store nothing either, and gigatoken takes GPT-2 alone.
 """
 
 import json
@@ -69,15 +69,17 @@ def compare(scratch: Path, name: str, model: str) -> None:
     head, tail = _special_tokens(tokenizer)
     train = shardmill.open_dataset(scratch / "shards")["train"]
     rows = (row[head : len(row) - tail] for row in train.column("input_ids"))
-    notes = [f"{different(rows, expected)} of {len(texts):,} differ", f"loading {loading:.1f} s"]
+    notes = [f"other ids in {different(rows, expected)} of {len(texts):,} documents"]
+    notes += [f"loading takes {loading:.1f} s"]
     for peer in ("gigatoken", "tokie"):
         function = f"benchmarks.peers.fast_tokenizers:with_{peer}"
         found = harness.call(
             function, "documents", tokenizer=saved, folder=folder, expected=expected
         )
-        said = f"{sum(megabytes) / found[0]:.0f} MB/s, {found[1]} differ" if found else "refuses it"
-        notes.append(f"{peer}: {said}")
-    harness.figure(f"{work}: ids and others", "; ".join(notes))
+        if found:
+            named = peer + f" (other ids in {found[1]})" * bool(found[1])
+            harness.ratio(work, sum(megabytes) / took, named, sum(megabytes) / found[0], 1, "MB/s")
+    harness.figure(work, "; ".join(notes))
 
 
 def _special_tokens(tokenizer) -> tuple[int, int]:

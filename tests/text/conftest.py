@@ -1,11 +1,9 @@
 import zipfile
-from functools import cache
 from itertools import count
 
 import pytest
 
 import shardmill
-from shardmill.text.pretrained import hub_answers
 from support import real_data, run_entry
 
 LETTERS = "abcdefghijklmnopqrstuvwxyz"
@@ -67,23 +65,6 @@ def small_bert(tmp_path):
     folder = tmp_path / "in" / ".bert"
     BertTokenizer({piece: n for n, piece in enumerate(PIECES)}).save_pretrained(folder)
     return folder
-
-
-@pytest.fixture(scope="session")
-def hub():
-    """A tokenizer from the Hugging Face hub; skips the test where it cannot be had."""
-    if not hub_answers():
-        pytest.skip("The Hugging Face hub cannot be reached")
-    from transformers import AutoTokenizer
-
-    @cache
-    def hub(name, **options):
-        try:
-            return AutoTokenizer.from_pretrained(name, **options)
-        except OSError as error:
-            pytest.skip(f"{name} cannot be fetched: {str(error)[:80]}")
-
-    return hub
 
 
 @pytest.fixture
