@@ -16,13 +16,18 @@ from shardmill.readers import READERS, reader
 from shardmill.store.manifest import Manifest
 from shardmill.tabular.by_time import reading_options
 
+BRIEF_BYTES = 128 << 10
+"""Our readers take less time for so much than forking does. Users' code may take any time."""
+
 
 def opened(reading: Reading, options: Any, root: Path, site: Site) -> Passes:
     """The rows of an entry's input, as its reader gives them."""
     path = (root / reading.input).absolute()
     options = reading_options(reading.split, options)
     if not reading.own_functions:
-        return passes_over(reader(reading.reader).read(path, options), reading, site)
+        passes = passes_over(reader(reading.reader).read(path, options), reading, site)
+        passes.brief_below = BRIEF_BYTES
+        return passes
 
     from shardmill.ingest.own.roles import Roles
     from shardmill.ingest.own.steps import Stepping, Steps

@@ -1,3 +1,5 @@
+import gc
+import os
 from functools import cache
 
 import pytest
@@ -12,6 +14,13 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+# torch's idle threads would spin on the core that another test is using.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Else each full collection walks all that the tests have imported.
 
 
 @pytest.fixture(params=["hdf5", "zarr"])

@@ -52,9 +52,10 @@ def test_every_reader_has_a_sample():
     assert SAMPLES.keys() == set(NAMES)
 
 
-def test_all_rows_arrive_alike_in_both_formats_and_any_place(tmp_path, name):
+def test_all_rows_arrive_alike_in_both_formats_and_any_place(tmp_path, name, monkeypatch):
     files = SAMPLES[name].files(True)
     first, zarr = (build(tmp_path / f, name, files, f) for f in ("hdf5", "zarr"))
+    monkeypatch.setattr("shardmill.tasks.reading.BRIEF_BYTES", 0)  # Now on several workers.
     again = build(tmp_path / "elsewhere", name, dict(reversed(files.items())))
     assert again.manifest.checksum == first.manifest.checksum
     assert rows(first) == rows(zarr) == expected_rows(name)

@@ -53,12 +53,17 @@ def thread_map(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterato
 
 
 def distribute(
-    work: Callable[[Item], Result], items: Iterable[Item], processes: bool, ahead: int = 2
+    work: Callable[[Item], Result],
+    items: Iterable[Item],
+    processes: bool,
+    ahead: int = 2,
+    brief: bool = False,
 ) -> Iterator[Result]:
     """`map(work, items)` on all workers, each with at most `ahead` items in flight.
 
-    `processes` is for work that holds the GIL. On a cluster an item runs again if its worker dies,
-    so paths must be absolute and `work` must be safe to repeat.
+    `processes` is for work that holds the GIL, and `brief` for work that takes less time than
+    starting them. On a cluster an item runs again if its worker dies, so paths must be absolute
+    and `work` must be safe to repeat.
     """
     if (address := os.environ.get(SCHEDULER_VARIABLE)) and not _local.get():
         with _cluster(address, work) as (submit, workers):
@@ -69,7 +74,7 @@ def distribute(
     first = deque(islice(items, cores()))
     workers = len(first)
     items = chain((first.popleft() for _ in range(workers)), items)
-    if workers <= 1:
+    if workers <= 1 or brief:
         yield from map(work, items)
         return
     with (_processes if processes and _can_fork() else _threads)(work, workers) as submit:

@@ -68,6 +68,8 @@ class Passes:
         """After the first pass, a hash of the input's names and bytes."""
         self.noted: list[Facts] = []
         """The facts of all units after the last pass, first those that `regroup` has replaced."""
+        self.brief_below = 0
+        """An input of fewer bytes is read by this process alone."""
         self._earlier: list[Facts] = []
         self._start(source.plan(unit_size))
 
@@ -166,9 +168,10 @@ class Passes:
 
         outcomes: list[Outcome[Value]] = []
         ahead = 16 if self._total else 2
+        brief = self._total is not None and self._total < self.brief_below
         with Progress(what, self._total) as progress:
             for content, key, outcome, used in distribute(
-                self._visit(action), sent(), self.processes, ahead
+                self._visit(action), sent(), self.processes, ahead, brief
             ):
                 job = kept[len(outcomes)] = replace(kept[len(outcomes)], content=content, key=key)
                 outcomes.append(outcome)

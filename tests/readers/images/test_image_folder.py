@@ -231,6 +231,7 @@ def test_the_bytes_do_not_depend_on_the_cores_or_the_place(tmp_path, monkeypatch
     checksums = set()
     for cores in (1, 5):
         monkeypatch.setattr("shardmill.ingest.executor.cores", lambda cores=cores: cores)
+        monkeypatch.setattr("shardmill.tasks.reading.BRIEF_BYTES", 0)
         root = folder_of(tmp_path / f"in{cores}", *(f"{n % 3}/{n}.png" for n in range(90)))
         checksums.add(build(root, "image-folder", size=6, shard_size=3000).manifest.checksum)
     assert len(checksums) == 1
