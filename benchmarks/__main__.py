@@ -46,7 +46,6 @@ def run(name: str, recording: bool) -> None:
         from benchmarks import record
 
         record.write_section(SUITES[name], suite.__doc__, harness.RESULTS)
-        record.draw_headlines()
 
 
 if __name__ == "__main__":
@@ -64,4 +63,6 @@ if __name__ == "__main__":
         except Exception:  # One peer that breaks should not cost the other suites' figures.
             traceback.print_exc()
             failed.append(name)
+    if options.record:
+        import_module("benchmarks.record").draw_headlines()
     sys.exit(f"These suites failed: {', '.join(failed)}" if failed else 0)

@@ -3,7 +3,7 @@
 A round is one shuffled pass over each of 100 Dirichlet clients of Fashion-MNIST, normalised, in
 batches of 32, with making the loaders included and checksums on. `TensorDataset` holds tensors
 that were normalised beforehand. Flower Datasets has its partitions loaded beforehand, in memory,
-and gets the faster of an image and an array column. The line after it gives it a column of raw
+and gets the faster of an image and an array column. "By hand", it gets a column of raw
 bytes and a decoder written for this one shape. No peer uses worker processes: starting them for
 each client costs more than the client's pass.
 
@@ -11,7 +11,8 @@ A split divides 60,000 rows and gets every client's train rows as a dataset. Flo
 memory and has no images; shardmill reads the columns that it needs from shards, every time.
 
 At scale, each size runs in a process of its own. Memory is the peak that `tracemalloc` sees, which
-includes all of NumPy's arrays.
+includes all of NumPy's arrays. Time grows somewhat faster than the rows: a million row numbers fit
+in the CPU's cache, and ten million do not.
 """
 
 import gzip

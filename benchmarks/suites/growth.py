@@ -7,13 +7,14 @@ reports to a running Prefect server, except for the small files. Disk is sampled
 The stages alone are timed without imports, and Dask workers are warm processes of one thread.
 `SHARDMILL_SCALE=0.1` runs a tenth of all this.
 
-These costs say what limits 64 workers and 10 TB; neither has been run. The stage's own process
-spends 10 to 16 ms on a unit, its start included, and a unit of 32 MiB of text is about a second of
-a worker's time, so that process is near its limit at 64 workers. With small images it is there at
-about 7. Ten terabytes are some 330,000 such units, and so a manifest of more than 0.5 GB, which
-every reader parses. A larger `unit_size` eases both. What stays serial is DVC's MD5 of new input
-and new shards on the building machine, which takes hours at that size, the listing of files, and
-the check of cached shards. After those, the shared file system sets the pace.
+Neither 64 workers nor 10 TB has been run, but the costs of a unit say what would limit them. The
+stage's own process hands out the units, so it keeps at most as many workers busy as a unit's time
+is a multiple of its own. That is about 40 for full units of 32 MiB of text, which are three times
+the corpus's, and about 7 for small images. Ten terabytes are some 330,000 such units, and so a
+manifest of more than 0.5 GB, which every reader parses. A larger `unit_size` eases both. What stays
+serial is DVC's MD5 of new input and new shards on the building machine, which takes hours at that
+size, the listing of files, and the check of cached shards. After those, the shared file system sets
+the pace.
 """
 
 import logging

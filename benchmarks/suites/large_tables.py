@@ -4,7 +4,7 @@ shardmill does a whole build with an empty unit cache: it hashes and parses the 
 classes, takes statistics, and writes and checksums the shards. Text is stored and not tokenized.
 pandas gets the faster of its `c` and `pyarrow` engines, and both sides use all cores. For the long
 table it also sorts and groups the steps. Text is little work to parse and much to write, so there
-a second line has pandas store its frame too, as uncompressed Feather. Each side gets its best of
+pandas is also timed with storing its frame as uncompressed Feather. Each side gets its best of
 three runs in a process of its own, with imports left out and the file in the page cache.
 
 The pixels are Fashion-MNIST's. The documents are a dictionary, the Linux manual and Python sources,

@@ -37,8 +37,9 @@ def run(scratch: Path) -> None:
             ours, plain = (np.min(side, 0) for side in zip(*runs, strict=True))
             rows, work = ROWS * len(paths), f"`{name}`, {kind}"
             harness.ratio(work, rows / ours[0], "a plain read", rows / plain[0], 1 / 3)
-            harness.ratio("with imports", rows / ours[1], "a plain read", rows / plain[1], 1 / 3)
-            harness.figure("its memory", f"{ours[2] / 1e6:,.0f} MB", "under 1,000 MB")
+            whole = f"{work}, with imports"
+            harness.ratio(whole, rows / ours[1], "a plain read", rows / plain[1], 1 / 3)
+            harness.figure(f"{work}, memory", f"{ours[2] / 1e6:,.0f} MB", "under 1,000 MB")
 
 
 def command(arguments: list[str]) -> tuple[float, int]:

@@ -34,10 +34,10 @@ def run(scratch: Path) -> None:
     fashion, tokens = (60_000, "rows/s"), (own_rows.TOKEN_ROWS, "rows/s")
     for job, work, (amount, unit), peer, time in (
         ("arrays", "Fashion-MNIST from arrays", fashion, "datasets, save_to_disk", None),
-        ("arrays", "the same", fashion, "FFCV's writer", ffcv),
+        ("arrays", "Fashion-MNIST from arrays", fashion, "FFCV's writer", ffcv),
         ("pictures", "the same from a generator of PIL images", fashion, "from_generator", None),
         ("tokens", "token ids from a generator", tokens, "from_generator", None),
-        ("tokens", "the same", tokens, "LitData's writer", lit),
+        ("tokens", "token ids from a generator", tokens, "LitData's writer", lit),
         ("steps", "a step over documents", (megabytes, "MB/s"), "datasets.map", None),
         ("dedupe", "`dedupe` over documents", (megabytes, "MB/s"), "datasets.filter", None),
     ):

@@ -70,7 +70,7 @@ def run(scratch: Path) -> None:
         bytes_read(endpoint)
         for ranks in (1, 8, 32):
             found = mixing.measure(ranks)
-            work = f"classes in a batch of 256, 100 GB sorted by 1,000 classes, {ranks} ranks"
+            work = f"classes in a batch of 256, 100 GB sorted by 1,000 classes, world size {ranks}"
             text = f"{found.mean_classes:.0f}, and {found.least_classes} at the least"
             harness.figure(work, text, "at least 150")
         faults(ours, endpoint)
