@@ -15,8 +15,6 @@ includes all of NumPy's arrays. Time grows somewhat faster than the rows: a mill
 in the CPU's cache, and ten million do not.
 """
 
-import gzip
-import os
 import tracemalloc
 from pathlib import Path
 from typing import Any
@@ -26,12 +24,11 @@ import torch
 from torchvision.transforms import v2
 
 import shardmill
-from benchmarks import harness
+from benchmarks import harness, own_rows
 from shardmill.params import parse_entry
 from shardmill.params.parsing import Place
 from shardmill.tasks import materialize, partition
 
-FASHION = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
 ROWS, CLIENTS = 60_000, 100
 
 _BY_LABEL = {"num_partitions": CLIENTS, "partition_by": "label"}
@@ -95,11 +92,8 @@ def run(scratch: Path) -> None:
 
 
 def rounds(scratch: Path) -> None:
-    def idx(name: str, header: int) -> np.ndarray:
-        return np.frombuffer(gzip.decompress((FASHION / name).read_bytes()), np.uint8, -1, header)
-
-    images, labels = idx("train-images-idx3-ubyte.gz", 16), idx("train-labels-idx1-ubyte.gz", 8)
-    np.savez(scratch / "fashion.npz", train_images=images.reshape(-1, 28, 28), train_labels=labels)
+    images, labels = own_rows.fashion()
+    np.savez(scratch / "fashion.npz", train_images=images, train_labels=labels)
     stats = _build(scratch, "fashion", "fashion.npz").stats["image"]
     clients = shardmill.open_partition(_stage(scratch, "fashion", CLIENTS))
     steps = [v2.ToDtype(torch.float32, scale=True), v2.Normalize(stats.mean, stats.std)]
