@@ -221,6 +221,11 @@ def test_a_folder_with_anything_else_in_it_is_never_replaced(tmp_path, name, dat
         ([{"image": IMAGES[0], "boxes": [[0, 0, 1, 1]], "labels": [1, 2]}], "for each of its 1"),
         ([{"image": IMAGES[0], "mask": IMAGES[0, 0, 1:]}], r"mask of \[5, 5\] .* of \[6, 5\]"),
         ([], "no rows"),
+        ((np.zeros((0, 3)), np.zeros(0)), "no rows"),
+        ({"x": np.float32(3)}, "'x' of the train split is given as float32"),
+        ({"x": np.ma.masked_equal([1, -9], -9)}, "Row 1 of the train split has no value for 'x'"),
+        (torch.utils.data.DataLoader(Pairs(), 5), "Give its `dataset`"),
+        ({"boxes": [[], [[5, 5, 2, 2]]]}, r"row 1 .* box \[5.0, 5.0, 2.0, 2.0\], which ends"),
     ],
 )
 def test_bad_rows_are_named_and_leave_the_earlier_dataset(tmp_path, rows, message):
@@ -254,3 +259,107 @@ def test_a_loader_flips_masks_and_boxes_with_their_image(tmp_path):
     batch = next(iter(train.loader(10, transform=flip)))
     assert np.array_equal(batch["mask"], IMAGES[:, 0, :, ::-1])
     assert (batch["boxes"][0].tolist(), batch["labels"][0].tolist()) == ([[3, 1, 5, 3]], [7])
+
+
+def test_splits_whose_ids_stand_for_other_classes_are_refused(tmp_path):
+    def folder(classes):
+        for name in classes:
+            (tmp_path / classes / name).mkdir(parents=True)
+            Image.fromarray(LAST[0]).save(tmp_path / classes / name / "1.png")
+        return torchvision.datasets.ImageFolder(tmp_path / classes)
+
+    whole = folder("abc")
+    with pytest.raises(ShardmillError, match="label 0 is 'b' in the test split, and 'a' in train"):
+        write_dataset(tmp_path / "out", {"train": whole, "test": folder("bc")})
+    data = write_dataset(tmp_path / "out", {"test": folder("ab"), "train": whole})
+    assert data.classes == ["a", "b", "c"]
+
+
+def test_a_hugging_face_dataset_s_class_names_belong_to_their_column(tmp_path):
+    datasets = pytest.importorskip("datasets")
+    rows = datasets.Dataset.from_dict({"text": ["p", "q"], "kind": [0, 1], "site": [1, 0]})
+    rows = rows.cast_column("kind", datasets.ClassLabel(names=["z", "a"]))
+    data = write_dataset(tmp_path / "out", {"train": rows}, roles={"site": "class"})
+    assert data.classes == [0, 1]
+    rows = rows.cast_column("site", datasets.ClassLabel(names=["x", "b"]))
+    data = write_dataset(tmp_path / "out", {"train": rows}, roles={"site": "class"})
+    assert data.classes == ["x", "b"]
+
+
+@pytest.mark.parametrize("table", [lambda frame: frame, pa.Table.from_pandas])
+@pytest.mark.parametrize("column", ["label", "grade"])
+def test_the_categories_of_all_splits_are_the_classes_in_their_order(tmp_path, table, column):
+    splits = {
+        split: table(pd.DataFrame({"x": [number, 2.0 + number], column: pd.Categorical(x, x)}))
+        for number, (split, x) in enumerate({"train": ["z", "a"], "test": ["m", "z"]}.items())
+    }
+    data = write_dataset(tmp_path / "out", splits, roles={column: "class"})
+    assert (data.classes, data["test"].column("label").tolist()) == (["z", "a", "m"], [2, 0])
+
+
+def test_pandas_intervals_and_periods_become_text(tmp_path):
+    months = pd.period_range("2020-01", periods=2, freq="M")
+    rows = pd.DataFrame({"x": [1, 2], "label": pd.cut([11, 7], [5, 10, 15]), "month": months})
+    data = write_dataset(tmp_path / "out", {"train": rows})
+    assert data.classes == ["(5, 10]", "(10, 15]"]
+    assert data["train"].column("label").tolist() == [1, 0]
+    assert list(data["train"].column("month")) == ["2020-01", "2020-02"]
+
+
+@pytest.mark.parametrize(
+    ("inputs", "name"),
+    [
+        (LAST, "image"),
+        (list(LAST), "image"),
+        (pd.DataFrame(np.eye(10)), "features"),
+        (pd.Series(list("abcdefghij"), range(5, 15)), "text"),
+    ],
+)
+@pytest.mark.parametrize("labels", [LABELS, pd.Series(LABELS, range(5, 15))])
+def test_a_pair_of_columns_of_any_kind(tmp_path, inputs, name, labels):
+    data = write_dataset(tmp_path / "out", {"train": (inputs, labels)})
+    assert set(data.columns) == {name, "label"}
+    assert data["train"].column("label").tolist() == LABELS
+
+
+def test_boxes_that_know_another_format_are_stored_as_corners(tmp_path):
+    boxes = torchvision.tv_tensors.BoundingBoxes([[1, 2, 3, 4]], format="XYWH", canvas_size=(6, 5))
+    train = write_dataset(tmp_path / "out", {"train": [(IMAGES[0], {"boxes": boxes})]})["train"]
+    assert train[0]["boxes"].tolist() == [[1, 2, 4, 6]]
+
+
+def test_masked_floats_are_missing(tmp_path):
+    rows = {"features": np.ma.masked_equal(np.float32([[1, -999], [2, 3]]), -999)}
+    stored = write_dataset(tmp_path / "out", {"train": rows})["train"].column("features")
+    np.testing.assert_array_equal(stored, np.float32([[1, np.nan], [2, 3]]), strict=True)
+
+
+@pytest.mark.parametrize("unit_size", [100, 1 << 20])
+def test_rows_of_zeros_and_ones_are_not_taken_for_lists_of_classes(tmp_path, unit_size):
+    rows = list(zip(IMAGES, torch.eye(3, dtype=torch.int64)[LABELS], strict=True))
+    with pytest.raises(ShardmillError, match=r"Row 0 .* has a 0 or a 1 for each class"):
+        write_dataset(tmp_path / "out", {"train": rows}, multilabel=True, unit_size=unit_size)
+    rows[-1] = IMAGES[-1], torch.tensor([1])  # Such as the class of each object in an image.
+    data = write_dataset(tmp_path / "out", {"train": rows}, multilabel=True, unit_size=unit_size)
+    assert data.classes == [0, 1]
+
+
+@pytest.mark.parametrize("names", [["1", "2", "3"], sorted(map(str, range(11))), ["1", "a"]])
+@pytest.mark.parametrize("steps", [[], [dict]])
+def test_classes_named_like_numbers_keep_their_ids(tmp_path, names, steps):
+    for name in names:
+        (tmp_path / "in" / name).mkdir(parents=True)
+        Image.fromarray(LAST[0]).save(tmp_path / "in" / name / "1.png")
+    folder = torchvision.datasets.ImageFolder(tmp_path / "in")
+    data = write_dataset(tmp_path / "out", {"train": folder}, steps=steps)
+    assert (data.classes, data["train"].column("label").tolist()) == (names, folder.targets)
+
+
+@pytest.mark.parametrize("names", [["z", "a"], ["1", "0"]])
+def test_a_hugging_face_list_of_classes_keeps_its_names(tmp_path, names):
+    datasets = pytest.importorskip("datasets")
+    rows = datasets.Dataset.from_dict({"text": ["p", "q"], "label": [[0], [0, 1]]})
+    rows = rows.cast_column("label", datasets.Sequence(datasets.ClassLabel(names=names)))
+    data = write_dataset(tmp_path / "out", {"train": rows}, multilabel=True)
+    assert data.classes == names
+    assert next(iter(data["train"].loader(2)))["label"].tolist() == [[1, 0], [1, 1]]

@@ -109,9 +109,13 @@ class LabelCensus:
         self._places: dict[Any, str] = {}
         self._spellings: Counter[Any] = Counter()
         self._tags = False
+        self._lengths: set[int] = set()
+        """The least and the most labels in a row, for each batch of lists."""
 
     def add(self, batch: pa.RecordBatch, name: str, split: str, rows_before: int) -> None:
         self._tags = is_ragged(batch[name].type)
+        if self._tags and len(lengths := list_lengths(batch[name])):
+            self._lengths |= {int(lengths.min()), int(lengths.max())}
         labels, codes = coded(_flat(batch[name]))
         found = labels.to_pylist()
         new = {label for label in found if label not in self._spellings}
@@ -136,11 +140,21 @@ class LabelCensus:
             self._places.setdefault(label, place)
         self._spellings.update(later._spellings)
         self._tags |= later._tags
+        self._lengths |= later._lengths
         self._check_size()
 
     def _check_size(self) -> None:
         if len(self._places) > MOST_CLASSES:
             raise ShardmillError(f"There are over {MOST_CLASSES:,} classes. Is `label` right?")
+
+    def refuse_flags(self) -> None:
+        """As lists of classes, `[0, 1, 0]` and `[1, 0, 0]` would both be the classes 0 and 1."""
+        if len(self._lengths) == 1 and max(self._lengths) > 2 and self._places.keys() == {0, 1}:
+            raise ShardmillError(
+                f"{self._places[1]} has a 0 or a 1 for each class, as all rows do. `multilabel` "
+                "takes a list of the classes that a row has, such as [0, 2] for [1, 0, 1]. Convert "
+                "the labels, or set `regression` instead to keep them as they are."
+            )
 
     @property
     def labels(self) -> list[Any]:

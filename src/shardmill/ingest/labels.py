@@ -131,6 +131,8 @@ def settled_labels(source: Source, facts: Sequence[Facts]) -> Labels:
 
 
 def _numbering(source: Source, census: LabelCensus) -> Numbering:
+    if source.traits[LABEL].role == "multilabel":
+        census.refuse_flags()
     if not source.label_map:
         return census.number(source.declared_classes)
     names = source.classes if isinstance(source.classes, Sequence) else ()

@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from shardmill.base.errors import ShardmillError
 from shardmill.images import pictures
+from shardmill.ingest.arrow import is_text
 from shardmill.ingest.own import images
 from shardmill.ingest.own.chunks import as_row, input_name, memory
 from shardmill.ingest.own.values import as_numpy
@@ -34,7 +35,10 @@ class Container:
     row_bytes: int = 1
     forks: bool = False
     """Whether it is safe to read in forked processes, which an open file or socket is not."""
-    classes: list[Any] | None = None
+    classes: dict[str, list[Any]] = field(default_factory=dict)
+    """By column, the names for which its ids stand."""
+    categories: Callable[[str], list[Any]] = lambda name: []
+    """From a column's name to the values that it declares, in their order."""
     roles: dict[str, Any] = field(default_factory=dict)
     dense: bool = False
     """Whether all columns are arrays of numbers, which do not grow as they are converted."""
@@ -61,8 +65,14 @@ def container(rows: Any, split: str) -> Container:
         return _of_columns(dict(zip(rows.schema.names, rows.columns, strict=True)), split)
     if isinstance(rows, Mapping):
         return _of_columns(rows, split)
-    if isinstance(rows, tuple) and len(rows) == 2 and all(getattr(x, "ndim", 0) for x in rows):
-        return _of_columns({input_name(rows[0][0]): rows[0], LABEL: rows[1]}, split)
+    if isinstance(rows, tuple) and len(rows) == 2 and _are_columns(*rows):
+        first = next(iter(_python(_cut(rows[0], 0, 1), None)), None)
+        return _of_columns({input_name(first): rows[0], LABEL: rows[1]}, split)
+    if _is(rows, "torch.utils.data", "DataLoader") and rows.batch_sampler is not None:
+        raise ShardmillError(
+            f"The split {split!r} is given as a DataLoader, whose items are batches and not rows. "
+            "Give its `dataset`."
+        )
     if type(rows) in (list, tuple):
         return _of_items(rows, split)
     rows = rows() if callable(rows) and not hasattr(rows, "__len__") else rows
@@ -83,6 +93,13 @@ def _is(value: Any, module: str, *names: str) -> bool:
     return isinstance(value, tuple(getattr(sys.modules.get(module), name, ()) for name in names))
 
 
+def _are_columns(inputs: Any, labels: Any) -> bool:
+    """Two lists of two could as well be two rows."""
+    if not all(isinstance(x, list) or getattr(x, "ndim", 0) for x in (inputs, labels)):
+        return False
+    return not (isinstance(inputs, list) and isinstance(labels, list) and len(inputs) == 2)
+
+
 def _of_items(rows: Any, split: str) -> Container:
     place = f"row {{}} of the {split} split".format
     sample = [memory(dict(as_row(rows[n], place, n))) for n in _sample(len(rows))]
@@ -91,7 +108,8 @@ def _of_items(rows: Any, split: str) -> Container:
 
 def _of_columns(columns: Mapping[str, Any], split: str) -> Container:
     for name, values in columns.items():
-        if isinstance(values, str | bytes | Mapping) or not hasattr(values, "__getitem__"):
+        single = isinstance(values, str | bytes | Mapping) or getattr(values, "shape", None) == ()
+        if single or not hasattr(values, "__getitem__"):
             raise ShardmillError(
                 f"The column {name!r} of the {split} split is given as {type(values).__name__}. "
                 "Give it a list or an array with a value for each row."
@@ -107,8 +125,8 @@ def _of_columns(columns: Mapping[str, Any], split: str) -> Container:
     homes = {type(values).__module__.partition(".")[0] for values in columns.values()}
     forks = homes <= {"builtins", "numpy", "pandas", "pyarrow", "torch"}
     dense = all(isinstance(v, np.ndarray) and v.dtype.kind in "biuf" for v in cut(0, 0).values())
-    row_bytes, classes = _row_bytes(cut, length), _categories(columns)
-    return Container((), length, cut, row_bytes, forks, classes, dense=dense)
+    row_bytes, categories = _row_bytes(cut, length), partial(_categories, columns)
+    return Container((), length, cut, row_bytes, forks, categories=categories, dense=dense)
 
 
 def _cut(values: Any, start: int, stop: int) -> Any:
@@ -116,7 +134,7 @@ def _cut(values: Any, start: int, stop: int) -> Any:
         part = values.iloc[start:stop]
         if part.dtype == object:
             return part.where(part.notna(), None).tolist()
-        return pa.array(part)
+        return pa.array(part.astype("string") if _holds_spans(part.dtype) else part)
     part = values[start:stop]
     if isinstance(part, pa.Array | pa.ChunkedArray):
         return part
@@ -146,20 +164,34 @@ def _row_bytes(cut: Callable[[int, int], dict[str, Any]], length: int) -> int:
     return _mean([memory(cut(row, row + 1)) for row in _sample(length)])
 
 
-def _categories(columns: Mapping[str, Any]) -> list[Any] | None:
-    categories = getattr(getattr(columns.get(LABEL), "dtype", None), "categories", None)
-    return None if categories is None else categories.tolist()
+def _holds_spans(dtype: Any) -> bool:
+    """pandas' periods, and the intervals of `cut`, of which Arrow keeps only numbers."""
+    dtype = dtype.categories.dtype if hasattr(dtype, "categories") else dtype
+    return _is(dtype, "pandas", "PeriodDtype", "IntervalDtype")
 
 
-def _classes(dataset: Any) -> list[Any] | None:
+def _categories(columns: Mapping[str, Any], name: str) -> list[Any]:
+    values: Any = columns.get(name)
+    if isinstance(values, pa.Array | pa.ChunkedArray) and pa.types.is_dictionary(values.type):
+        # Numbers that Arrow has merely encoded come in the order of their first rows.
+        if values.type.ordered or is_text(values.type.value_type):
+            parts = getattr(values, "chunks", [values])
+            return [x for part in parts for x in part.dictionary.drop_null().to_pylist()]
+    elif hasattr(getattr(values, "dtype", None), "categories"):
+        found = values.dtype.categories
+        return list(map(str, found) if _holds_spans(values.dtype) else found)
+    return []
+
+
+def _classes(dataset: Any) -> dict[str, list[Any]]:
     """torchvision's names, also through `Subset`, unless a transform has changed the labels."""
     while _is(dataset, "torch.utils.data", "Subset"):
         dataset = dataset.dataset
     names = getattr(dataset, "classes", None)
     if getattr(dataset, "target_transform", None) or not isinstance(names, list):
-        return None
+        return {}
     distinct = all(isinstance(name, str) for name in names) and len(set(names)) == len(names)
-    return names if distinct else None
+    return {LABEL: names} if distinct else {}
 
 
 def _torchvision(dataset: Any) -> Container:
@@ -202,7 +234,8 @@ def _hugging_face(dataset: Any) -> Container:
     library, features = sys.modules["datasets"], dataset.features or {}
     labels = [name for name, kind in features.items() if isinstance(kind, library.ClassLabel)]
     label = LABEL if LABEL in features or len(labels) != 1 else labels[0]
-    classes = list(features[label].names) if label in labels else None
+    items = {name: getattr(kind, "feature", kind) for name, kind in features.items()}  # Of lists.
+    classes = {name: x.names for name, x in items.items() if isinstance(x, library.ClassLabel)}
     roles = {label: "class"} if label != LABEL else {}
     if isinstance(dataset, library.IterableDataset):
         return Container(iter(dataset), classes=classes, roles=roles)
@@ -214,7 +247,7 @@ def _hugging_face(dataset: Any) -> Container:
     roles |= {name: "mask" if name == "mask" else "image" for name in files}
     cut = partial(_arrow_columns, dataset.with_format("arrow"), files)
     row_bytes = _row_bytes(cut, len(dataset))
-    return Container((), len(dataset), cut, row_bytes, True, classes, roles)
+    return Container((), len(dataset), cut, row_bytes, True, classes, roles=roles)
 
 
 def _arrow_columns(dataset: Any, files: list[str], start: int, stop: int) -> dict[str, Any]:

@@ -11,6 +11,9 @@ from typing import Any
 
 import pyarrow as pa
 
+from shardmill.base.errors import ShardmillError
+from shardmill.ingest.arrow import is_text
+from shardmill.ingest.classes import canonical
 from shardmill.ingest.own.chunks import CHUNK_BYTES, chunks
 from shardmill.ingest.own.conversion import Conversion
 from shardmill.ingest.own.roles import Roles
@@ -18,6 +21,7 @@ from shardmill.ingest.own.steps import Steps, converted, rows_of
 from shardmill.ingest.source import LABEL, Source
 from shardmill.ingest.units import Batches, Facts, held_units
 from shardmill.readers.containers import Container
+from shardmill.readers.parquet_classes import labels_named
 
 _MOST_UNIT_ROWS = 1 << 17
 
@@ -55,11 +59,14 @@ class _Stretch:
 @contextmanager
 def read(splits: Mapping[str, Container], roles: Roles, steps: Steps) -> Iterator[Source]:
     traits, number = {LABEL: roles.label_traits}, next(_numbers)
+    column = next((name for name, role in roles.roles.items() if role == "class"), LABEL)
 
     def batches(split: str, rows: range | None, counts: Counter[str]) -> Batches:
         conversion = Conversion(roles, traits, counts)
+        names = splits[split].classes.get(column, [])
+        by_name = source.has_raw_classes and _pass_for_other_ids(names)
         for batch in _batches(splits[split], split, rows, steps, conversion, counts):
-            yield split, batch
+            yield split, _named(batch, names, split) if by_name else batch
 
     def units(unit_size: int) -> Iterator[Any]:
         for split, container in splits.items():
@@ -73,12 +80,41 @@ def read(splits: Mapping[str, Container], roles: Roles, steps: Steps) -> Iterato
     streams = any(container.length is None for container in splits.values())
     source = Source(traits=traits, infer=roles.traits)
     source.units = units if streams else lambda unit_size: list(units(unit_size))
-    source.classes = next((c.classes for c in splits.values() if c.classes), None)
+    source.classes = _classes(splits, column) or None
     _held[number] = batches
     try:
         yield source
     finally:
         del _held[number]
+
+
+def _classes(splits: Mapping[str, Container], column: str) -> list[Any]:
+    """Those that the splits declare. An id must stand for one class in all of them."""
+    named = {split: c.classes[column] for split, c in splits.items() if column in c.classes}
+    if not named:
+        return list(dict.fromkeys(x for c in splits.values() for x in c.categories(column)))
+    fullest = max(named, key=lambda split: len(named[split]))
+    for split, names in named.items():
+        for number, (own, other) in enumerate(zip(names, named[fullest], strict=False)):
+            if own != other:
+                raise ShardmillError(
+                    f"The label {number} is {own!r} in the {split} split, and {other!r} in "
+                    f"{fullest}. Give all splits the same classes, or read folders of images with "
+                    "prepare(), which goes by their names."
+                )
+    return named[fullest]
+
+
+def _pass_for_other_ids(names: Sequence[str]) -> bool:
+    """As the folders 0, 1, 10 and 2 do, which torchvision numbers in that order."""
+    return any(isinstance(x, int) and x != n for n, x in enumerate(map(canonical, names)))
+
+
+def _named(batch: pa.RecordBatch, names: list[str], split: str) -> pa.RecordBatch:
+    if LABEL not in batch.schema.names or is_text(batch[LABEL].type):
+        return batch
+    labels = labels_named(names, batch[LABEL], f"The {split} split")
+    return batch.set_column(batch.schema.get_field_index(LABEL), LABEL, labels)
 
 
 def can_fork(splits: Mapping[str, Container]) -> bool:

@@ -90,6 +90,7 @@ class Conversion:
                 "each row; to keep rows of 0 and 1 as they are, set `regression` instead."
             )
         if listed:
+            values = list(map(_corners, values)) if role == "boxes" else values
             values = from_python(values, place, name)
         if isinstance(values, pa.Array) and holds_numbers(values.type):
             values = from_lists(values)
@@ -122,6 +123,12 @@ class Conversion:
                     "a list of boxes, each as x1, y1, x2, y2 in pixels."
                 )
             items = items.astype(np.float32)
+            if len(odd := np.flatnonzero((items[:, 2:] < items[:, :2]).any(1))):
+                row = int(values.offsets.searchsorted(odd[0], "right")) - 1
+                raise ShardmillError(
+                    f"{place(row)} has the box {items[odd[0]].tolist()}, which ends before it "
+                    "starts. Give each box as x1, y1, x2, y2, and not with its width and height."
+                )
         elif role == "ids" and name not in self.known:
             if (items != (ids := items.astype(np.int32))).any():
                 raise ValueError("token ids are whole numbers below 2**31")
@@ -136,6 +143,15 @@ class Conversion:
         before = self._column(name)
         same = not before or (before.kind == "fixed" and before.shape[0] == values.shape[1])
         return same and values.shape[1] > 0
+
+
+def _corners(boxes: Any) -> Any:
+    """torchvision's `BoundingBoxes` know their format, which may be another than corners."""
+    if not hasattr(boxes, "canvas_size") or boxes.format.name == "XYXY":
+        return boxes
+    from torchvision.transforms.v2.functional import convert_bounding_box_format
+
+    return convert_bounding_box_format(boxes, new_format="XYXY")
 
 
 def _check_per_step(batch: pa.RecordBatch, place: Place) -> None:
