@@ -144,3 +144,22 @@ def test_tables_that_do_not_fit(tmp_path, table, options, message):
     root = lay_out(tmp_path, "x/a.png x/b.png y/b.png", {"labels.csv": table})
     with pytest.raises(ShardmillError, match=message):
         build(root, "image-folder", **TABLE | options)
+
+
+def test_the_rows_of_a_held_out_table_do_not_slip_into_train(tmp_path):
+    tables = {"train.csv": "id,label\n1,cat\n", "test.csv": "id,label\n2,dog\n"}
+    root = lay_out(tmp_path, "images/1.png images/2.png", tables)
+    with pytest.raises(ShardmillError, match=r"test.csv, line 2 is about test .*\{train: FILE"):
+        build(root, "image-folder", table="*.csv", file="id")
+    data = build(root, "image-folder", table="*.csv", file="id", splits_from="none")
+    assert labels(data) == {"images/1.png": "cat", "images/2.png": "dog"}
+
+
+def test_a_missing_image_is_not_replaced_by_its_namesake_in_another_split(tmp_path):
+    tables = {
+        "train/metadata.csv": "file_name,label\n1.png,cat\n",
+        "test/metadata.csv": "file_name,label\n1.png,cat\n2.png,dog\n",
+    }
+    root = lay_out(tmp_path, "train/1.png train/2.png test/1.png", tables)
+    with pytest.raises(ShardmillError, match=r"line 3 is about test .* train/2.png"):
+        build(root, "image-folder")

@@ -70,3 +70,8 @@ def test_names_that_are_not_utf_8_are_stored_with_escapes(tmp_path):
     data = build(put(tmp_path / "a.tar", tar(files)), "webdataset")
     assert data("source_file")[0] == r"a.tar/caf\xe9"
     assert data.manifest.counts == {r"members left out: \xff": 1}
+
+
+def test_a_field_that_rows_lack_is_counted(tmp_path):
+    data = build(put(tmp_path / "a.tar", tar(members(0, 1))), "webdataset", text="json.captoin")
+    assert data.manifest.counts["texts left empty: no json.captoin"] == 2

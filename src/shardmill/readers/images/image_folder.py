@@ -82,7 +82,7 @@ def read(path: Path, options: Options) -> Source:
         for split, labels in layout.items()
     }
     if options.coco:
-        examples = _from_coco(path, lists, Finder(files), options, source)
+        examples = _from_coco(path, lists, _finder(files, lists, options), options, source)
     elif lists:
         examples = _from_tables(path, lists, files, options, source)
     else:
@@ -171,6 +171,13 @@ def _layout(root: Path, found: Listing, options: Options, listed: bool) -> Layou
     return layout
 
 
+def _finder(files: dict[str, list[str]], lists: list[tuple[str, str]], options: Options) -> Finder:
+    """Where folders name the splits, the rows of `test.csv` must not slip into train."""
+    if options.splits_from != "names" or isinstance(options.table or options.coco, dict):
+        return Finder(files)
+    return Finder(files, {split_named(file) for _, file in lists})
+
+
 def _from_tables(
     root: Path,
     tables: list[tuple[str, str]],
@@ -181,7 +188,8 @@ def _from_tables(
     """The rows come in the order of their files, so that sorting a table changes nothing."""
     runs: dict[str, list[tuple[list[str], pa.RecordBatch]]] = {}
     taken, labelled = own_columns(*[MASK] * bool(options.masks)), options.labelled is None
-    rows = table_rows(root, tables, options, Finder(files), source, labelled=labelled, taken=taken)
+    finder = _finder(files, tables, options)
+    rows = table_rows(root, tables, options, finder, source, labelled=labelled, taken=taken)
     for split, names, batch in rows:
         runs.setdefault(split, []).append((names, batch))
     examples = []

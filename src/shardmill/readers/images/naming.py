@@ -1,7 +1,7 @@
 """Find the image that a table or an annotation names."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import cache
 
 from shardmill.base.errors import ShardmillError
@@ -20,8 +20,10 @@ _FORMS: tuple[Callable[[str], str], ...] = (str, stem_of, _as_typed)
 class Finder:
     """A name may lack its suffix or its first folders, or start above the input."""
 
-    def __init__(self, splits: dict[str, list[str]]) -> None:
+    def __init__(self, splits: dict[str, list[str]], apart: Collection[str | None] = ()) -> None:
+        """`apart` are splits whose tables are named for them, and cannot list each other's rows."""
         self.split_of = {file: split for split, files in splits.items() for file in files}
+        self._apart = apart
         self._index = cache(self._indexed)
 
     def find(self, name: str, folder: str, split: str, place: Callable[[], str]) -> str:
@@ -42,6 +44,13 @@ class Finder:
             raise ShardmillError(
                 f"{place()} names the image {name!r}, which fits both {found[0]} and {found[1]}. "
                 "Give its whole path, or narrow the images down with `images`."
+            )
+        own = self.split_of[found[0]]
+        if own != split and own in self._apart and split in self._apart:
+            raise ShardmillError(
+                f"{place()} is about {split} by its name, and names the image {found[0]}, which is "
+                f"in {own} by its folder. If an image of {split} is missing, add it. Otherwise "
+                f"name the file of each split, as in `{{{own}: FILE, {split}: FILE}}`."
             )
         return found[0]
 

@@ -150,9 +150,12 @@ def _read_unit(unit: FileUnit, decoder: Decoder, facts: Facts) -> Batches:
             if (labels := row_labels(split, cells, LABEL, members.regression)) is not None:
                 columns[LABEL] = labels.astype(np.float32) if members.regression else labels
         for stored, (name, numeric) in members.columns.items():
-            columns[stored] = (
-                _numbers(run, name) if numeric else texts([x.value(name) for x in run])
-            )
+            if numeric:
+                columns[stored] = _numbers(run, name)
+            else:
+                found = [sample.value(name) for sample in run]
+                facts.counts[f"texts left empty: no {name}"] += found.count(None)
+                columns[stored] = texts(found)
         _count_unused(run, members, facts.counts)
         yield split, record_batch(columns | {SOURCE_FILE: file_names(names)})
 
