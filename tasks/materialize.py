@@ -3,6 +3,7 @@
 from functools import partial
 from pathlib import Path
 
+from shardmill.base.errors import unknown
 from shardmill.ingest.building import Site, building
 from shardmill.ingest.holdout import key_by_model_inputs
 from shardmill.ingest.labels import note_labels
@@ -35,7 +36,12 @@ def run(entry: Entry, root: Path, out: Path) -> str:
 
 def store(entry: Entry, root: Path, site: Site) -> Manifest:
     """Make the site's folder the entry's dataset."""
-    return store_rows(opened(entry.reading, entry.options, root, site), entry, site)
+    manifest = store_rows(opened(entry.reading, entry.options, root, site), entry, site)
+    if not entry.reading.steps:  # A step may remove a column.
+        for name in getattr(entry.options, "roles", ()):
+            if entry.options.stored_name(name) not in manifest.columns:
+                raise unknown("column (in `roles`)", name, manifest.columns)
+    return manifest
 
 
 def store_rows(passes: Passes, entry: Entry, site: Site) -> Manifest:

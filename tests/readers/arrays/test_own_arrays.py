@@ -96,3 +96,28 @@ def test_numbered_files_are_parts_in_the_order_of_their_numbers(tmp_path):
         [2, 10],
         [4, 12],
     )
+
+
+def test_keep_may_name_labels_that_the_test_split_lacks(build):
+    arrays = {"train/x": IMAGES[:9], "train/y": LABELS[:9], "train/z": LABELS, "test/x": IMAGES[9:]}
+    data = build(arrays, keep=["x", "y"])
+    assert (len(data["test"]), set(data.columns)) == (3, {"image", "label"})
+    with pytest.raises(ShardmillError, match=r"in `keep`.* 'yy'. Did you mean 'y'"):
+        build(arrays, keep=["x", "yy"])
+
+
+def test_a_role_for_no_array_is_refused(build):
+    with pytest.raises(ShardmillError, match=r"in `roles`.* 'scn'. Did you mean 'scan'"):
+        build({"scan": IMAGES}, roles={"scn": "image"})
+
+
+def test_labels_may_have_axes_of_one_as_in_patch_camelyon(build):
+    data = build({"x": IMAGES, "y": np.uint8([0, 1] * 6).reshape(12, 1, 1, 1)})
+    assert data["train"].column("label").tolist() == [0, 1] * 6
+
+
+def test_rows_of_unequal_lengths_are_not_called_damage(tmp_path):
+    with h5py.File(tmp_path / "own.h5", "w") as file:
+        file.create_dataset("x", (2,), h5py.vlen_dtype("i4"))[0] = [1, 2, 3]
+    with pytest.raises(ShardmillError, match="'x' holds objects or rows of unequal lengths"):
+        run_entry("materialize", tmp_path, tmp_path / "out", input="own.h5", reader="arrays")

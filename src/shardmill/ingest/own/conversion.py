@@ -104,8 +104,8 @@ class Conversion:
 
     def _numbers(self, name: str, role: str, values: Values, place: Place) -> Values:
         if isinstance(values, np.ndarray) and values.ndim > 1:
-            if role == "class" and values.shape[1:] == (1,) and not self._column(name):
-                return values[:, 0]
+            if role == "class" and set(values.shape[1:]) == {1} and not self._column(name):
+                return values.reshape(-1)
             if role in _ALWAYS_RAGGED or not self._keeps_shape(name, values):
                 items = values.reshape(len(values) * values.shape[1], *values.shape[2:])
                 values = Ragged(items, np.arange(len(values) + 1) * values.shape[1])

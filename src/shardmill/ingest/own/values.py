@@ -42,7 +42,8 @@ def as_numpy(value: Any) -> np.ndarray:
         value = value.float() if "bfloat16" in str(value.dtype) else value
     elif isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         # What lies under the mask, such as netCDF's fill value, is no data.
-        value = np.where(value.mask, np.nan if value.dtype.kind == "f" else None, value.data)
+        missing: Any = np.nan if value.dtype.kind == "f" else None
+        value = np.where(value.mask, missing, value.data)
     return np.asarray(value)
 
 

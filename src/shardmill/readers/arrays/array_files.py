@@ -53,9 +53,8 @@ def rows_of(array: Any, start: int, stop: int) -> np.ndarray:
     rows = np.asarray(array[start:stop])
     if rows.dtype.kind in "OST":
         texts = [text.decode() if isinstance(text, bytes) else text for text in rows.flat]
-        if not all(isinstance(text, str) for text in texts):
-            raise ValueError("an array holds objects that are neither numbers nor text")
-        return np.array(texts, str).reshape(rows.shape)
+        if all(isinstance(text, str) for text in texts):
+            return np.array(texts, str).reshape(rows.shape)
     return np.array(rows, order="C", copy=isinstance(array, np.memmap) or None)
 
 

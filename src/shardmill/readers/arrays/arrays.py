@@ -71,13 +71,17 @@ def _sets(
 ) -> Iterator[tuple[str, dict[str, _Array]]]:
     """The split and the columns of each set of arrays that have the same rows."""
     by_name, unnamed = options.splits_from == "names", dict[Path, dict[str, _Array]]()
-    for _, group in sorted(map_reduce(files, _set_of).items()):
-        arrays = [array for file in group for array in _described(root, file)]
+    groups = [group for _, group in sorted(map_reduce(files, _set_of).items())]
+    found_in = [[array for file in group for array in _described(root, file)] for group in groups]
+    names = {split_and_name(array.key, by_name)[1] for arrays in found_in for array in arrays}
+    for name in options.keep or ():  # One set may lack an array, as a test set lacks labels.
+        if name not in names:
+            raise unknown(f"array (in `keep`) in {root} named", name, sorted(names))
+    for group, arrays in zip(groups, found_in, strict=True):
         named = [(*split_and_name(array.key, by_name), array) for array in arrays]
-        for name in options.keep or ():
-            if name not in (names := [name for _, name, _ in named]):
-                raise unknown(f"array (in `keep`) in {group[0]} named", name, names)
         kept = [n for n in named if n[1] in (options.keep or [n[1]]) and n[2].shape]
+        if options.keep and not kept:
+            raise ShardmillError(f"{group[0]} has none of the arrays in `keep`. Move it away.")
         counts["arrays left out: a single value"] += sum(not array.shape for array in arrays)
         columns = ((split, _column(name, array, options), array) for split, name, array in kept)
         try:
@@ -141,9 +145,10 @@ def _load(unit: FileUnit) -> Iterator[np.ndarray]:
         with array_files.arrays_in(unit.root / array.file) as arrays:
             rows = array_files.rows_of(arrays[array.inner], *unit.span)
         if rows.dtype.kind not in "biufU":
+            held = "objects or rows of unequal lengths" if rows.dtype == object else rows.dtype
             raise ShardmillError(
-                f"{unit.root / array.file}: {array.key!r} holds {rows.dtype}. Save it as numbers "
-                "or text, or leave it out with `keep`."
+                f"{unit.root / array.file}: {array.key!r} holds {held}. Save it as numbers or "
+                "text, or leave it out with `keep`."
             )
         yield rows
 
