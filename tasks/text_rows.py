@@ -27,8 +27,10 @@ from shardmill.tabular.by_time import hold_out_latest
 from shardmill.tasks.reading import drop_repeats, opened
 from shardmill.text import windows
 from shardmill.text.generative.chats import key_by_prompt
-from shardmill.text.job import CHAT, Job, holds_lists, holds_tags
+from shardmill.text.generative.given_ids import key_by_unpadded
+from shardmill.text.job import CHAT, Job, holds_ids, holds_lists, holds_tags
 from shardmill.text.options import CHARACTERS, Fitted
+from shardmill.text.steps import MASK
 
 
 def tokenized(entry: Entry, root: Path, site: Site, later: Holdout | None = None) -> Passes:
@@ -47,6 +49,9 @@ def tokenized(entry: Entry, root: Path, site: Site, later: Holdout | None = None
     _check(entry, columns, holds_lists(schema, columns[0]))
     # A window's label is its next token.
     passes.change(_unlabelled if entry.tokenizing.window else note_labels(source))
+    padded = holds_ids(schema, columns[0]) and holds_ids(schema, MASK)
+    if padded and (entry.reading.split or later):
+        passes.change(partial(key_by_unpadded, columns[0]))
     _arrange(passes, entry, columns, side_files, later)
     if source.has_raw_classes and holds_tags(source, schema) and not entry.tokenizing.window:
         _number_tags(passes)

@@ -212,3 +212,62 @@ def test_refusals(second, options, message, chat, refusal):
 def test_plain_texts_of_a_pair_are_not_taken_for_a_prompt_and_its_completion(chat, refusal):
     row = {"chosen": "Yes", "rejected": "No"}
     assert "[PROMPT, chosen, rejected]" in chat([row], build=refusal, chat=list(row))
+
+
+@pytest.fixture
+def calling(hub, tmp_path):
+    """The folder of a tokenizer whose template writes the arguments of tool calls."""
+    from transformers import AutoTokenizer
+
+    hub(SMOL)
+    content = "(m.tool_calls[0].function.arguments | tojson if m.tool_calls else m.content)"
+    tokenizer = AutoTokenizer.from_pretrained(SMOL)
+    tokenizer.chat_template = template(CHAT_ML, content, "'<|im_end|>'").translate(
+        {ord("«"): None, ord("»"): None}
+    )
+    tokenizer.save_pretrained(folder := tmp_path / "in" / ".model")
+    return folder
+
+
+def call(**arguments):
+    calls = [{"function": {"name": "f", "arguments": arguments}}]
+    return [*talk("Go"), {"role": "assistant", "content": "", "tool_calls": calls}]
+
+
+@pytest.mark.parametrize("name", ["rows.jsonl", "rows.json"])
+def test_arguments_are_written_as_the_file_has_them(name, calling, put, build):
+    arguments = [{"a": 1, "b": 2}, {"b": 2.5, "a": 3}, {"é": "中"}]
+    table = [{"a": call(**each)} for each in arguments]
+    text = json.dumps(table) if name == "rows.json" else "\n".join(map(json.dumps, table))
+    data = build(put({name: text}), "table", calling, chat="a")
+    assert learnt(data) == [json.dumps(x, ensure_ascii=False) + "<|im_end|>" for x in arguments]
+
+
+@pytest.mark.parametrize(
+    ("late", "expected"),
+    [
+        (call(n=1), '{"n": 1}<|im_end|>'),
+        ([m | {"weight": n // 2} for n, m in enumerate(talk(*"abcd"))], "d<|im_end|>"),
+    ],
+)
+def test_keep_loses_no_key_that_the_first_chats_lack(late, expected, chat, calling):
+    table = [{"a": talk("a", "b")}] * 60 + [{"a": late}]
+    assert learnt(chat(table, calling, chat="a", keep=[]))[-1] == expected
+
+
+@pytest.mark.parametrize(
+    "answers", [[4, 4.5], ['[{"from": "Paris", "to": "Rome"}]', '[{"role": "user", "id": 7}]']]
+)
+def test_a_completion_of_numbers_or_json_is_learnt_as_written(answers, chat):
+    data = chat([{"q": "Well?", "a": answer} for answer in answers], chat=["q", "a"])
+    assert learnt(data) == [f"{answer}<|im_end|>" for answer in answers]
+
+
+def test_answers_in_a_prompt_are_not_learnt_where_the_completion_repeats_them(chat):
+    messages = talk("a", "first", "b", "second")
+    data = chat([{"q": messages[:3], "a": messages}], chat=["q", "a"])
+    assert learnt(data) == ["second<|im_end|>"]
+
+
+def test_messages_named_as_text_are_pointed_to_chat(chat, refusal):
+    assert "as `chat`" in chat([{"a": talk("a", "b")}], build=refusal, text="a")

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+import shardmill
 from odd_text import awkward
 
 T5 = "google-t5/t5-small"
@@ -87,3 +88,50 @@ def test_refusals(table, refusal, small_bert):
     assert "line 2 has no list of whole numbers" in refused([1.5])
     assert "the Hugging Face tokenizer that made" in refused([3], "words")
     assert "needs a `target`" in refused([3], max_target_length=4)
+
+
+def test_a_mask_may_hold_true_and_false(table, build, rows, small_bert):
+    folder = table(input_ids=[[7, 8, 0]], attention_mask=[[True, True, False]])
+    assert rows(build(folder, "table", small_bert, text="input_ids")["train"]) == [[7, 8]]
+
+
+@pytest.mark.parametrize("later", [False, True])
+def test_given_ids_have_one_split_whatever_their_padding(later, table, build, rows, small_bert):
+    ids = [[n, 5, *[0] * padding] for n in range(1, 40) for padding in (0, 1)]
+    folder = table(ids=ids, attention_mask=[[int(n > 0) for n in row] for row in ids])
+    split = {"split": {"test": 0.5}}
+    data = build(folder, "table", small_bert, text="ids", **{"storage": split} if later else split)
+    train, test = ({*map(tuple, rows(data[name]))} for name in ("train", "test"))
+    assert train and test and not train & test
+
+
+def test_a_target_may_be_named_labels(table, build, rows):
+    data = build(table(text=["a"], labels=["a a"]), "table", text="text", target="labels")
+    assert rows(data["train"], "labels") == [[2, 2]]
+
+
+@pytest.mark.parametrize("topics", [[[1, 0], [1]], [[1], [0, 1, 2]]])
+def test_packing_takes_no_kept_column_for_its_labels(topics, table, build):
+    data = build(table(text=["a a", "a"], labels=topics), "table", text="text")
+    assert data["train"].packed(3)[0]["labels"].tolist() == [-100, 2, -100]
+
+
+def test_targets_as_long_as_their_texts_are_not_packed(table, build):
+    data = build(table(text=["a b"], summary=["b a"]), "table", text="text", target="summary")
+    with pytest.raises(shardmill.ShardmillError, match="not one for each token"):
+        data["train"].packed(8)
+
+
+def test_a_mixture_gives_no_added_id_two_meanings(table, build, small_bert, tmp_path):
+    from transformers import AutoTokenizer
+
+    def with_added(*tokens):
+        tokenizer = AutoTokenizer.from_pretrained(small_bert)
+        tokenizer.add_tokens(list(tokens))
+        tokenizer.save_pretrained(folder := tmp_path / "in" / f".{len(tokens)}{tokens[0]}")
+        return build(table(text=["the cat"]), "table", folder, text="text")["train"]
+
+    code = with_added("code")
+    assert len(shardmill.mix([code, with_added("code", "prose")])) == 2
+    with pytest.raises(shardmill.ShardmillError, match="differ in their added tokens"):
+        shardmill.mix([code, with_added("prose")])

@@ -96,8 +96,7 @@ class Job:
             template = tokenizer.target_template()
             template.room(options.max_target_length, "max_target_length")
             labels = Targets(tokenizer, targets, options, template)
-            drop = () if options.keep_text else targets
-            batch_steps.apply(self.passes, labels, targets, batch_steps.TASK_BYTES, drop)
+            batch_steps.apply(self.passes, labels, targets, batch_steps.TASK_BYTES)
         if options.keep_text and self.split_words:
             self.passes.change(partial(_as_text, self.columns[0]))
         source.assets[TOKENIZER] = self.scratch / TOKENIZER

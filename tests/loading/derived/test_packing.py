@@ -245,3 +245,10 @@ def test_a_collator_that_adds_a_mask_cannot_join_documents_silently(documents, t
     with pytest.raises(shardmill.ShardmillError, match="data_collator=default_data_collator"):
         next(iter(DataLoader(blocks, rows, collate_fn=collate)))
     assert blocks[0]["use_cache"].tolist() == []
+
+
+def test_documents_with_different_ends_need_one_named(documents):
+    both = shardmill.mix([documents([[5]]), documents([[6]], eos_id=2)])
+    with pytest.raises(shardmill.ShardmillError, match=r"token is 1 in .*, and 2 in .*eos_id="):
+        both.packed(4)
+    assert sorted(both.packed(4, eos_id=2)[0]["input_ids"].tolist()) == [2, 2, 5, 6]

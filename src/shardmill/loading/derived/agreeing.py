@@ -64,16 +64,18 @@ def _require_one_meaning(views: Sequence[View], columns: dict[str, Column]) -> N
         files.manifest.files.get(f"{ASSETS}/tokenizer/tokenizer.json"): files for files in stored
     }
     tokenizers.pop(None, None)
+    read = "ids" in roles and len(tokenizers) > 1
+    loaded = [(f, tokenizer_file(f, "tokenizer.json")) for f in tokenizers.values() if read]
+    added = [{t["id"]: t["content"] for t in own.get("added_tokens", [])} for _, own in loaded]
+    spelt = {number: token for own in added for number, token in own.items()}
     meanings = {
         "classes": [(f, f.manifest.classes) for f in stored if roles & {*CLASS_ROLES}],
         "channels": [(f, f.manifest.attributes.get("channels")) for f in stored],
         "categories": [(f, f.manifest.attributes.get(CATEGORIES)) for f in stored],
         "missing values": [(f, f.manifest.attributes.get("missing")) for f in stored],
-        "vocabulary": [
-            (files, tokenizer_file(files, "tokenizer.json")["model"].get("vocab"))
-            for files in tokenizers.values()
-            if "ids" in roles and len(tokenizers) > 1
-        ],
+        "vocabulary": [(f, own["model"].get("vocab")) for f, own in loaded],
+        # One may add tokens that another lacks, but no id may stand for two.
+        "added tokens": [(f, spelt | own) for (f, _), own in zip(loaded, added, strict=True)],
     }
     for what, found in meanings.items():
         for files, meaning in found[1:]:

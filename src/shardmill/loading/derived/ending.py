@@ -14,6 +14,18 @@ from shardmill.store.statistics import LAST_IDS
 IDS = "input_ids"
 
 
+def shared_end(documents: View) -> int | None:
+    """The end-of-text token of all the datasets that the documents come from."""
+    ends = {end_of_text(files): files.folder for files, _ in documents.table.parts}
+    if len(ends) > 1:
+        first, second, *_ = ends
+        raise ShardmillError(
+            f"The end-of-text token is {first} in {ends[first]}, and {second} in {ends[second]}. "
+            "Pass the one that you want as eos_id=, or pack each split by itself."
+        )
+    return next(iter(ends))
+
+
 def end_of_text(files: Files) -> int | None:
     """The id of the tokenizer's end-of-text token, if there is a tokenizer and it has one."""
     if "eos_id" in files.manifest.attributes:

@@ -9,7 +9,7 @@ import numpy as np
 from shardmill.base.errors import ShardmillError
 from shardmill.base.jit import kernel
 from shardmill.loading.assembly.fillers import NO_LABEL
-from shardmill.loading.derived.ending import IDS, end_of_text, lacking_end
+from shardmill.loading.derived.ending import IDS, lacking_end, shared_end
 from shardmill.loading.derived.layouts import Documents, EndToEnd, Fitted, Layout
 from shardmill.loading.view import View
 from shardmill.store.buffers import allocate
@@ -40,7 +40,7 @@ class PackedTable(Table):
         self._base, self.parts = view.table, view.table.parts
         self._stored = _token_columns(view)
         if end is None and LABELS not in self._stored:  # A chat's template has closed its turns.
-            end = end_of_text(self.files)
+            end = shared_end(view)
         self._documents = Documents(view, lacking_end(view, end))
         self._end, self._pad = end or 0, view.columns[IDS].pad
         self._layout: Layout = (EndToEnd if cut and len(view) else Fitted)(self._documents, length)
@@ -126,10 +126,16 @@ def _token_columns(view: View) -> list[str]:
             "them with a `tokenize` entry that has no `window` or `separate`."
         )
     names = [IDS]
-    if (labels := columns.get(LABELS)) and labels.kind == "ragged" and not labels.shape:
+    labels = columns.get(LABELS)
+    if labels and ids.served and not labels.served:  # The input's own column, such as its topics.
+        labels = None
+    if labels and labels.kind == "ragged" and not labels.shape:
         names.append(LABELS)
         rows = view.rows_at(np.arange(min(len(view), 256)))
-        if (table.lengths(IDS, rows) != table.lengths(LABELS, rows)).any():
+        if (
+            labels.group == "targets"
+            or (table.lengths(IDS, rows) != table.lengths(LABELS, rows)).any()
+        ):
             raise _unaligned(view)
     if any(map(view.is_edited, names)):
         raise ShardmillError("Rows whose tokens are edited cannot be packed. Edit with `map`.")

@@ -61,14 +61,14 @@ def read_json(
             if not in_lines and not opening and text.lstrip().startswith("{"):
                 text += stream.read(MOST_ROW_CHARACTERS)
                 if rows := _table_in(text, needs.names):
-                    yield _cells(rows, file, list(range(1, len(rows) + 1)))
+                    yield _cells(rows, file, list(range(1, len(rows) + 1)), needs)
                     return
                 if len(text) > MOST_ROW_CHARACTERS and not _BORDER.search(text.encode()):
                     raise _too_large(file, 1)
             if opening and not (in_lines and opening[1]):
                 line, closing = 1 + opening[0].count("\n"), "]}" if opening[1] else "]"
                 text = text[opening.end() :] + stream.read(BLOCK)
-                yield from _objects(text, stream, file, line, closing)
+                yield from _objects(text, stream, file, line, closing, needs)
                 return
     with open_blocks(part, encoding) as blocks:
         found = _blocks(blocks, file, part.stretch.line if part.stretch else 1)
@@ -108,7 +108,7 @@ def _lines(data: bytes, line: int, file: str, needs: Needs) -> list[Cells]:
     if (table := _typed(data, needs)) is not None:
         return [typed_cells(table, file, np.arange(line, line + len(table)))]
     text = data.decode().replace("\r\n", "\n").replace("\r", "\n")
-    return list(_objects(text, io.StringIO(), file, line, ""))
+    return list(_objects(text, io.StringIO(), file, line, "", needs))
 
 
 def _table_in(text: str, wanted: Sequence[str]) -> list[dict[str, Any]]:
@@ -134,13 +134,16 @@ def _typed(data: bytes, needs: Needs) -> pa.Table | None:
     starts = np.concatenate([[0], np.flatnonzero(codes[:-1] == ord("\n")) + 1])
     if (codes[starts] != ord("{")).any():  # Arrow ends the process on a line that is just `null`.
         return None
+    if needs.chats and b'"tool_calls"' in data:
+        return None
     with suppress(ValueError, KeyError, RecursionError, pa.ArrowException):
         count = min(50, int(starts.searchsorted(_TOP_BYTES)))
         top = data[: starts[count]] if count < len(starts) else data
         fields = list(_kind([json.loads(line) for line in top.splitlines()], 1, set()))
         wanted = set(map(folded, needs.names))
         picked = [field for field in fields if folded(field.name) in wanted]
-        only = needs.only and len(picked) >= len(wanted)
+        # Arrow would also ignore a message's key that the first lines lack, such as `weight`.
+        only = needs.only and len(picked) >= len(wanted) and not needs.chats
         table = arrow_json.read_json(
             pa.BufferReader(data),
             arrow_json.ReadOptions(use_threads=False, block_size=len(data) + 1),
@@ -170,7 +173,9 @@ def _kind(values: list[Any], depth: int, keys: set[str]) -> pa.DataType:
     return pa.struct([(key, _kind(column, depth + 1, keys)) for key, column in columns.items()])
 
 
-def _objects(text: str, stream: TextIO, file: str, line: int, closing: str) -> Iterator[Cells]:
+def _objects(
+    text: str, stream: TextIO, file: str, line: int, closing: str, needs: Needs
+) -> Iterator[Cells]:
     """The objects up to `closing`, or with none to the end of `text`."""
     rows: list[dict[str, Any]] = []
     lines: list[int] = []
@@ -201,7 +206,7 @@ def _objects(text: str, stream: TextIO, file: str, line: int, closing: str) -> I
                     f"{text[max(at, fault - 20) : fault + 20]!r}. Correct the line."
                 ) from None
             if rows:
-                yield _cells(rows, file, lines)
+                yield _cells(rows, file, lines, needs)
             text = text[at:] + more
             rows, lines, at, counted = [], [], 0, 0
             continue
@@ -213,11 +218,12 @@ def _objects(text: str, stream: TextIO, file: str, line: int, closing: str) -> I
         rows.append(row)
         lines.append(line)
     if rows:
-        yield _cells(rows, file, lines)
+        yield _cells(rows, file, lines, needs)
 
 
-def _cells(rows: list[dict[str, Any]], file: str, lines: list[int]) -> Cells:
+def _cells(rows: list[dict[str, Any]], file: str, lines: list[int], needs: Needs) -> Cells:
     columns: dict[str, pa.Array] = {}
+    chats = set(map(folded, needs.chats))
 
     def add(objects: Sequence[dict[str, Any]], prefix: str, depth: int) -> None:
         keys = dict.fromkeys(chain.from_iterable(objects))
@@ -235,8 +241,10 @@ def _cells(rows: list[dict[str, Any]], file: str, lines: list[int]) -> Cells:
                         raise _too_deep(file, line)
             if kinds == {dict}:
                 add([value or {} for value in values], f"{prefix}{key}.", depth + 1)
-            else:
-                columns[prefix + key] = _array(values, kinds)
+                continue
+            if chats and folded(prefix + key) in chats:
+                _spell_calls(values)
+            columns[prefix + key] = _array(values, kinds)
 
     try:
         add(rows, "", 1)
@@ -247,6 +255,13 @@ def _cells(rows: list[dict[str, Any]], file: str, lines: list[int]) -> Cells:
         raise ShardmillError(
             f"{file}, line {line} has half of a surrogate pair, which is not text. Remove it."
         ) from None
+
+
+def _spell_calls(chats: list[Any]) -> None:
+    """Make tool calls JSON text. Arrow would give all arguments one order, and turn 1 into 1.0."""
+    for message in chain.from_iterable(chat for chat in chats if isinstance(chat, list)):
+        if isinstance(message, dict) and isinstance(message.get("tool_calls"), list):
+            message["tool_calls"] = json.dumps(message["tool_calls"], ensure_ascii=False)
 
 
 def _array(values: list[Any], kinds: set[type]) -> pa.Array:

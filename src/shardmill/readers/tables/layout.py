@@ -86,6 +86,8 @@ class Needs:
     """Whether it asks for columns by number alone, so that a table of text may have no header."""
     only: bool = False
     """Whether other columns than `names` may be left out."""
+    chats: Sequence[str] = ()
+    """The columns that may hold messages, which keep all their keys and their calls' spelling."""
     floats: tuple[str, ...] = ()
     """The columns that it wants just as numbers, whose spelling may be lost."""
     empty_rows: Literal["skip", "keep", "error"] = "skip"

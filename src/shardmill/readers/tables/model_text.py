@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from shardmill.base.errors import ShardmillError
 from shardmill.ingest.arrow import is_ragged, is_text, to_arrow
-from shardmill.readers.tables.cells import Cells, Column, as_text, folded, matches
+from shardmill.readers.tables.cells import Cells, Column, as_text, folded, holds_numbers, matches
 
 USER, ASSISTANT = "user", "assistant"
 _ROLES = {
@@ -45,7 +45,8 @@ def chats(cells: Cells, end: Column, prompt: Column | None = None) -> pa.Array:
     """The whole chats of one of `chat_ends`."""
 
     def read(column: Column, role: str | None) -> list[list[Message]]:
-        values, name = enumerate(cells[column].to_pylist()), cells.name(column)
+        array, name = cells[column], cells.name(column)
+        values = enumerate((as_text(array) if holds_numbers(array.type) else array).to_pylist())
         return [_messages(cells, name, row, value, role) for row, value in values]
 
     rows = read(end, None if prompt is None else ASSISTANT)
@@ -58,7 +59,10 @@ def _joined(prompt: list[Message], rest: list[Message]) -> list[Message]:
     if rest and rest[0]["role"] != ASSISTANT and rest[-1]["role"] == ASSISTANT:
         said = [message.get("content") for message in rest]
         if all(message.get("content") in said for message in prompt):
-            return rest  # Many sets repeat the prompt in the answer's column.
+            # Many sets repeat the prompt in the answer's column, with its earlier answers.
+            answers = [n for n, message in enumerate(rest[:-1]) if message["role"] == ASSISTANT]
+            earlier = answers[: sum(message["role"] == ASSISTANT for message in prompt)]
+            return [m | {"weight": 0} if n in earlier else m for n, m in enumerate(rest)]
     return [m | {"weight": 0} if m["role"] == ASSISTANT else m for m in prompt] + rest
 
 
@@ -71,7 +75,7 @@ def _messages(cells: Cells, name: str, row: int, value: Any, role: str | None) -
     if isinstance(value, str) and value.lstrip().startswith("["):
         with suppress(ValueError, RecursionError):  # A CSV file holds a list as JSON.
             parsed = json.loads(value)
-            if parsed and all(isinstance(m, dict) and {"role", "from"} & set(m) for m in parsed):
+            if _are_messages(parsed, may_be_text=role is not None):
                 json.dumps(parsed, ensure_ascii=False).encode()  # Half a surrogate pair is no text.
                 value = parsed
     if role and isinstance(value, str | int | float):
@@ -89,6 +93,11 @@ def _messages(cells: Cells, name: str, row: int, value: Any, role: str | None) -
                 f"a message with the role {speaker!r} in {name!r}. Give it the `role` system, "
                 "user, assistant or tool."
             )
+        if isinstance(given.get("tool_calls"), str):
+            with suppress(ValueError, RecursionError):
+                calls = _present(json.loads(given["tool_calls"]))
+                json.dumps(calls, ensure_ascii=False).encode()
+                given["tool_calls"] = calls
         content = given.pop("content") if "content" in given else given.pop("value", None)
         if isinstance(content, list):
             with suppress(KeyError, TypeError):
@@ -97,6 +106,17 @@ def _messages(cells: Cells, name: str, row: int, value: Any, role: str | None) -
             raise refusal(f"a message with no text in {name!r}. Give it text as its `content`.")
         messages.append({"role": known, "content": content or "", **dict(sorted(given.items()))})
     return messages
+
+
+def _are_messages(parsed: list[Any], may_be_text: bool) -> bool:
+    """An answer such as `[{"from": "Paris", "to": "Rome"}]` is text that the model is to write."""
+    if not parsed or not all(isinstance(m, dict) and {"role", "from"} & set(m) for m in parsed):
+        return False
+    return not may_be_text or any(
+        str(m.get("role") or m.get("from")).strip().lower() in _ROLES
+        and {"content", "value", "tool_calls"} & set(m)
+        for m in parsed
+    )
 
 
 def _present(value: Any) -> Any:
@@ -108,13 +128,13 @@ def _present(value: Any) -> Any:
 
 def holds_ids(head: Cells, column: Column) -> bool:
     """Whether a column has lists of numbers, as such or as a CSV file spells them."""
-    top = as_text(head[column][:200]).drop_null()
+    top = as_text(_counted(head, column)[:200]).drop_null()
     return bool(matches(top, _NUMBERS).all() and matches(top, r"(?s).*\d.*").any())
 
 
 def ids(cells: Cells, column: Column) -> pa.Array:
     """A column that `holds_ids`, as lists of int64."""
-    array = cells[column]
+    array = _counted(cells, column)
     fault = (
         f"has no list of whole numbers in {cells.name(column)!r}. Give it one, or remove the row."
     )
@@ -127,3 +147,11 @@ def ids(cells: Cells, column: Column) -> pa.Array:
     cells.refuse(~matches(array.fill_null(""), whole), fault)
     rows = [re.findall(r"(-?\d+)(?:\.0)?", text) for text in array.to_pylist()]
     return pa.array([np.array(row, np.int64) for row in rows], pa.list_(pa.int64()))
+
+
+def _counted(cells: Cells, column: Column) -> pa.Array:
+    """A column, with 1 and 0 if it is an attention mask of true and false."""
+    array = cells[column]
+    mask = column == "attention_mask" and is_ragged(array.type)
+    mask = mask and pa.types.is_boolean(array.type.value_type)
+    return array.cast(pa.list_(pa.int64())) if mask else array

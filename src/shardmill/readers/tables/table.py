@@ -22,6 +22,7 @@ from shardmill.readers.tables.cells import (
     flags,
     folded,
     listed,
+    names_among,
 )
 from shardmill.readers.tables.column_types import Rows
 from shardmill.readers.tables.files import TableFiles, Tables
@@ -70,9 +71,8 @@ class Options(TableFiles, LabelColumns):
 def read(path: Path, options: Options) -> Source:
     def opened(only: bool) -> tuple[Source, Tables]:
         source, columns = Source(), listed(options.columns, options.keep)
-        return source, Tables(
-            path, options, source, columns, listed(options.label), Needs(only=only)
-        )
+        needs = Needs(only=only, chats=names_among(options.chat))
+        return source, Tables(path, options, source, columns, listed(options.label), needs)
 
     source, tables = opened(options.keep is not None)
     texts, ids = listed(options.text), list[Column]()
@@ -147,7 +147,7 @@ def _text(cells: Cells, name: Column, counts: Counter[str]) -> pa.Array:
 
 def _words(cells: Cells, column: Column) -> pa.Array:
     items, offsets = _items(cells, column)
-    words = as_text(items.single(0, "lists or objects"))
+    words = as_text(items.single(0, "lists or objects", "Name messages as `chat`, or give words."))
     items.refuse(flags(words.is_null()), f"has a null among the words in {column!r}. Remove it.")
     return pa.ListArray.from_arrays(offsets, words)
 

@@ -8,8 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.base.errors import ShardmillError
+from shardmill.ingest.arrow import record_batch
 from shardmill.ingest.batch_steps import extended
 from shardmill.ingest.classes import place_of
+from shardmill.ingest.holdout import with_input_key
+from shardmill.ingest.source import INPUT_KEY
 from shardmill.ingest.units import Batches, Facts
 from shardmill.readers.text.token_columns import TOKENS, ids
 from shardmill.store.columns import Ragged, Traits
@@ -25,6 +28,14 @@ BESIDE = {MASK: GIVEN_MASK, TOKEN_TYPES: TOKEN_TYPES, LABELS: LABELS}
 def rename_mask(batches: Batches, facts: Facts) -> Batches:
     for split, batch in batches:
         yield split, batch.rename_columns([BESIDE.get(name, name) for name in batch.schema.names])
+
+
+def key_by_unpadded(column: str, batches: Batches, facts: Facts) -> Batches:
+    """Have `split` keep equal ids together, however far each was padded."""
+    for split, batch in batches:
+        rows = _unpadded(batch, {INPUT_IDS: ragged(batch, column), GIVEN_MASK: ragged(batch, MASK)})
+        keys = with_input_key(record_batch(rows), [INPUT_IDS])[INPUT_KEY]
+        yield split, batch.append_column(INPUT_KEY, keys)
 
 
 def labels_align(column: str, batches: Batches) -> bool:

@@ -35,7 +35,7 @@ class Targets(steps.TextStep):
         counts["targets with no token"] += int((kept == 0).sum())
         labels = self.template.join([shorten(texts, kept, side)], _LABEL)
         self.count_unknown(counts, labels)
-        return extended(batch, {LABELS: labels})
+        return extended(batch, {LABELS: labels}, () if self.options.keep_text else self.columns)
 
     def _encoded(self, texts: pa.Array) -> Ragged:
         if call := self.tokenizer.own_call:  # As Marian's, which has a second vocabulary.
