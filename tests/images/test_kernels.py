@@ -80,10 +80,8 @@ def test_converting_and_normalizing_are_exact_to_the_bit(conversion, version, dt
 @dtypes
 @pytest.mark.parametrize("antialias", [True, False])
 @pytest.mark.parametrize("mode", FILTERS)
-def test_resizing(version, dtype, mode, antialias):
+def test_resizing(version, dtype, mode, antialias, integer_resize):
     options = {"interpolation": mode, "antialias": antialias}
-    # On a CPU for which torch has no uint8 kernel, v2 goes through floats as v1 does.
-    native = version is v2 and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
     for transform in (
         *(version.Resize(size, **options) for size in (2, 20, (32, 5), (64, 97))),
         version.Resize(30, max_size=35, **options),
@@ -91,7 +89,7 @@ def test_resizing(version, dtype, mode, antialias):
         version.RandomResizedCrop(16, scale=(0.9, 1), ratio=(3, 4), **options),
         version.RandomResizedCrop(16, scale=(0.9, 1), ratio=(0.2, 0.3), **options),
     ):
-        compare(transform, dtype, levels=0 if native else 1, floats=2e-5)
+        compare(transform, dtype, levels=0 if version is v2 else 1, floats=2e-5)
 
 
 def test_resizing_by_the_longer_side_by_a_large_factor_and_with_lanczos():

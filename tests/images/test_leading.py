@@ -25,7 +25,7 @@ from shardmill.images.transforms.planning import plan
         [v2.RandomCrop(12)],
     ],
 )
-def test_the_cuts_and_the_rest_give_what_the_whole_pipeline_does(steps, size):
+def test_the_cuts_and_the_rest_give_what_the_whole_pipeline_does(steps, size, integer_resize):
     transform = v2.Compose([*steps, v2.RandomHorizontalFlip()])
     images, keys, lead = noise((3, *size)), some_keys(12), find_lead(transform)
     cut = []
