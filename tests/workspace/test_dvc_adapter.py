@@ -8,6 +8,7 @@ import os
 import random
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import tomllib
@@ -143,7 +144,8 @@ def test_a_killed_builds_job_is_waited_for_until_it_is_gone(root):
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as dying:
         holder = {"pid": dying.pid, "cmd": records.JOB_COMMAND}
         table.write_text(json.dumps({"write": {"made": holder}}))
-        with patch.object(records.time, "sleep", lambda seconds: dying.kill()):
+        # `Popen.kill` would also reap it, and it must stay a zombie.
+        with patch.object(records.time, "sleep", lambda _: os.kill(dying.pid, signal.SIGKILL)):
             assert records.release_dead_holders(root)
         assert psutil.Process(dying.pid).status() == psutil.STATUS_ZOMBIE
     assert not table.exists()
