@@ -13,7 +13,6 @@ from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
-import httpx
 import numpy as np
 import pytest
 from ruamel.yaml import YAML
@@ -127,13 +126,17 @@ def running_server(private_home):
 
 @pytest.fixture
 def server(running_server, monkeypatch):
-    """Send this test's flows to one shared server, and give a client for its API."""
+    """Send this test's flows to one shared server, and give a client for its API.
+
+    The server answers 503 while its database is locked, and Prefect's client then asks again.
+    """
+    from prefect.client.base import PrefectHttpxSyncClient
     from prefect.settings import PREFECT_API_URL, temporary_settings
 
     monkeypatch.setenv("PREFECT_API_URL", running_server)
     with (
         temporary_settings({PREFECT_API_URL: running_server}),
-        httpx.Client(base_url=running_server, trust_env=False, timeout=60) as client,
+        PrefectHttpxSyncClient(base_url=running_server, trust_env=False, timeout=60) as client,
     ):
         yield client
 

@@ -131,7 +131,7 @@ def test_each_run_of_a_schedule_that_ends_badly_gives_one_message(
 
     def end(deployment, kind, message):
         state = {"state": {"type": kind, "message": message}}
-        server.post(f"/deployments/{deployment}/create_flow_run", json=state).raise_for_status()
+        server.post(f"/deployments/{deployment}/create_flow_run", json=state)
 
     monkeypatch.setenv(VARIABLE, webhook.address)
     end(ours, "FAILED", "before the start")
