@@ -27,6 +27,7 @@ install-package:
 	@$(call install,.,package test)
 
 # Installs $(1), unless the stamp says that one of the sets $(2) is there for this very checkout.
+# pip compiles no editable package, and in many containers Python is told not to keep bytecode.
 define install
 set -e; \
 stamp="$(VENV)/shardmill.stamp"; \
@@ -41,5 +42,6 @@ if [ ! -x "$(BIN)/pip" ]; then \
 fi; \
 echo "Installing into $(VENV). The first time, PyTorch takes some minutes."; \
 "$(BIN)/python" -m pip install --quiet --editable '$(1)'; \
+"$(BIN)/python" -m compileall -q src flows tasks; \
 echo "$(firstword $(2)) $$source" >"$$stamp"
 endef

@@ -21,6 +21,7 @@ os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 def pytest_collection_finish():
     gc.freeze()  # Else each full collection walks all that the tests have imported.
+    gc.set_threshold(200_000)  # A tokenizer's file alone is that many lists, and no garbage.
 
 
 @pytest.fixture(params=["hdf5", "zarr"])

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import random
+import shutil
 
 import pytest
 
@@ -57,11 +58,18 @@ def talk(*contents):
     return [{"role": ["user", "assistant"][n % 2], "content": x} for n, x in enumerate(contents)]
 
 
-@pytest.fixture
-def chat(put, build, hub):
-    hub(SMOL)
+@pytest.fixture(scope="module")
+def smol(hub, tmp_path_factory):
+    """A saved copy, since each load by name waits for the hub."""
+    hub(SMOL).save_pretrained(folder := tmp_path_factory.mktemp("smol"))
+    return folder
 
-    def chat(rows, tokenizer=SMOL, build=build, **options):
+
+@pytest.fixture
+def chat(put, build, smol, tmp_path):
+    copy = shutil.copytree(smol, tmp_path / "in" / ".smol")
+
+    def chat(rows, tokenizer=copy, build=build, **options):
         folder = put({"rows.jsonl": "\n".join(map(json.dumps, rows))})
         return build(folder, "table", tokenizer, **options)
 
@@ -73,10 +81,10 @@ def learnt(data, name="labels"):
 
 
 @pytest.mark.parametrize("name", TEMPLATES)
-def test_labels_are_those_that_marks_would_give(name, chat, rows, hub, tmp_path):
+def test_labels_are_those_that_marks_would_give(name, chat, rows, smol, tmp_path):
     from transformers import AutoTokenizer
 
-    tokenizer, chats = AutoTokenizer.from_pretrained(SMOL), list(conversations(150))
+    tokenizer, chats = AutoTokenizer.from_pretrained(smol), list(conversations(150))
     tokenizer.chat_template = TEMPLATES[name].replace("«", "").replace("»", "")
     tokenizer.save_pretrained(folder := tmp_path / "in" / ".model")
     data = chat([{"messages": each} for each in chats], folder, chat="messages")
@@ -140,11 +148,11 @@ def test_answers_in_a_prompt_or_with_no_weight_are_not_learnt(chat):
     assert learnt(chat([{"a": messages}], chat="a")) == ["first<|im_end|>"]
 
 
-def test_a_call_of_a_tool_is_learnt_and_its_result_is_not(chat, tmp_path):
+def test_a_call_of_a_tool_is_learnt_and_its_result_is_not(chat, smol, tmp_path):
     from transformers import AutoTokenizer
 
     content = "('call ' + m.tool_calls[0].function.name if m.tool_calls else m.content)"
-    tokenizer = AutoTokenizer.from_pretrained(SMOL)
+    tokenizer = AutoTokenizer.from_pretrained(smol)
     marked = template(CHAT_ML, content, "'<|im_end|>'", "\n")
     tokenizer.chat_template = marked.replace("«", "").replace("»", "")
     tokenizer.save_pretrained(folder := tmp_path / "in" / ".model")
@@ -156,10 +164,10 @@ def test_a_call_of_a_tool_is_learnt_and_its_result_is_not(chat, tmp_path):
     ]
 
 
-def test_the_date_that_a_template_writes_is_the_same_on_every_day(chat, tmp_path):
+def test_the_date_that_a_template_writes_is_the_same_on_every_day(chat, smol, tmp_path):
     from transformers import AutoTokenizer
 
-    tokenizer = AutoTokenizer.from_pretrained(SMOL)
+    tokenizer = AutoTokenizer.from_pretrained(smol)
     tokenizer.chat_template = "{{ strftime_now('%Y-%m-%d') }}" + tokenizer.chat_template
     tokenizer.save_pretrained(folder := tmp_path / "in" / ".model")
     data = chat([{"a": talk("a", "b")}], folder, chat="a")
@@ -215,13 +223,12 @@ def test_plain_texts_of_a_pair_are_not_taken_for_a_prompt_and_its_completion(cha
 
 
 @pytest.fixture
-def calling(hub, tmp_path):
+def calling(smol, tmp_path):
     """The folder of a tokenizer whose template writes the arguments of tool calls."""
     from transformers import AutoTokenizer
 
-    hub(SMOL)
     content = "(m.tool_calls[0].function.arguments | tojson if m.tool_calls else m.content)"
-    tokenizer = AutoTokenizer.from_pretrained(SMOL)
+    tokenizer = AutoTokenizer.from_pretrained(smol)
     tokenizer.chat_template = template(CHAT_ML, content, "'<|im_end|>'").translate(
         {ord("«"): None, ord("»"): None}
     )
