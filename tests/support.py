@@ -13,6 +13,11 @@ from shardmill.params.parsing import Place
 ROOT = Path(__file__).resolve().parent.parent
 FASHION = Path("/usr/share/datasets/fashion-mnist")
 
+long = pytest.mark.skipif(
+    not os.environ.get("SHARDMILL_LONG_TESTS"),
+    reason="long: set SHARDMILL_LONG_TESTS=1, as CI does",
+)
+
 
 def real_data(name):
     """A path in the folder of public test data; skips the test where there is none."""

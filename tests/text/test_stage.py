@@ -8,7 +8,7 @@ import pytest
 
 import shardmill
 from shardmill.ingest.executor import SCHEDULER_VARIABLE
-from support import run_entry
+from support import long, run_entry
 
 
 def table(rows):
@@ -36,6 +36,7 @@ def tokenize(tmp_path, monkeypatch):
     return tokenize
 
 
+@long
 def test_the_bytes_depend_on_neither_place_nor_executor(
     small_bert, put, tokenize, tmp_path, monkeypatch
 ):

@@ -12,7 +12,7 @@ import pytest
 
 from shardmill import ShardmillError
 from shardmill.ingest.executor import SCHEDULER_VARIABLE, distribute
-from support import doc_blocks
+from support import doc_blocks, long
 
 distributed = pytest.importorskip("distributed")
 
@@ -33,6 +33,7 @@ def cluster(workspace, free_port):
             process.communicate()
 
 
+@long
 def test_the_bytes_do_not_depend_on_the_workers_even_if_one_is_killed(
     server, workspace, cluster, until, monkeypatch
 ):

@@ -1,6 +1,6 @@
 """Builds that are killed, interrupted, doubled or short of space.
 
-SHARDMILL_KILLS=50 runs the fault test in full.
+SHARDMILL_LONG_TESTS=1 SHARDMILL_KILLS=50 runs the fault test in full.
 """
 
 import fcntl
@@ -22,6 +22,7 @@ from shardmill.store.files import Files
 from shardmill.store.staging import staging_folder
 from shardmill.tasks.layout import STATE
 from shardmill.workspace.create import complete
+from support import long
 
 KILLS = int(os.environ.get("SHARDMILL_KILLS", 3))
 JOURNAL = f"{STATE}/journal"
@@ -123,6 +124,7 @@ def checksums(workspace):
     return found
 
 
+@long
 def test_the_run_after_a_kill_gives_the_bytes_of_an_unbroken_build(building, folder, until):
     def make(name, seed, start=None):
         workspace = folder(name)

@@ -12,11 +12,12 @@ import torch
 
 import shardmill
 from shardmill.params import SECTIONS
-from support import doc_blocks
+from support import doc_blocks, long
 
 EMPTY = {section: {} for section in SECTIONS}
 
 
+@long
 def test_a_schedule_publishes_two_versions_and_another_repository_trains_on_each(
     workspace, folder, until, monkeypatch, webhook
 ):
