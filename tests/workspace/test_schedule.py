@@ -21,6 +21,8 @@ EMPTY = {section: {} for section in SECTIONS}
 def test_a_schedule_publishes_two_versions_and_another_repository_trains_on_each(
     workspace, folder, until, monkeypatch, webhook
 ):
+    from prefect.client.base import PrefectHttpxSyncClient
+
     workspace.run("dvc", "remote", "add", "-d", "storage", "../storage")
     (workspace / "tokenize.py").write_text("raise RuntimeError('a script of the user')")
     command = shlex.split(doc_blocks("docs/schedules.md", "sh")[1].replace("15m", "4s"))
@@ -35,7 +37,7 @@ def test_a_schedule_publishes_two_versions_and_another_repository_trains_on_each
         try:
             lines = (said.append(line) or line for line in serving.stdout)
             address = next(line for line in lines if line.startswith("Prefect UI")).split()[-1]
-            api = httpx.Client(base_url=address, trust_env=False, timeout=60)
+            api = PrefectHttpxSyncClient(base_url=address, trust_env=False, timeout=60)
             until(lambda: published("data-v1"))
             inputs["data-v2"] = workspace.arrays("next.npz", rows=300, seed=2)
             (workspace / "next.npz").replace(workspace / "rows.npz")
