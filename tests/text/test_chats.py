@@ -59,17 +59,25 @@ def talk(*contents):
 
 
 @pytest.fixture(scope="module")
-def smol(hub, tmp_path_factory):
+def saved_smol(hub, tmp_path_factory):
     """A saved copy, since each load by name waits for the hub."""
     hub(SMOL).save_pretrained(folder := tmp_path_factory.mktemp("smol"))
     return folder
 
 
 @pytest.fixture
-def chat(put, build, smol, tmp_path):
-    copy = shutil.copytree(smol, tmp_path / "in" / ".smol")
+def smol(saved_smol, tmp_path):
+    """This test's own copy, in a hidden folder of the input."""
+    return shutil.copytree(saved_smol, tmp_path / "in" / ".smol")
 
-    def chat(rows, tokenizer=copy, build=build, **options):
+
+def set_template(folder, text):
+    (folder / "chat_template.jinja").write_text(text.replace("«", "").replace("»", ""))
+
+
+@pytest.fixture
+def chat(put, build, smol):
+    def chat(rows, tokenizer=smol, build=build, **options):
         folder = put({"rows.jsonl": "\n".join(map(json.dumps, rows))})
         return build(folder, "table", tokenizer, **options)
 
@@ -81,13 +89,12 @@ def learnt(data, name="labels"):
 
 
 @pytest.mark.parametrize("name", TEMPLATES)
-def test_labels_are_those_that_marks_would_give(name, chat, rows, smol, tmp_path):
+def test_labels_are_those_that_marks_would_give(name, chat, rows, smol):
     from transformers import AutoTokenizer
 
     tokenizer, chats = AutoTokenizer.from_pretrained(smol), list(conversations(150))
-    tokenizer.chat_template = TEMPLATES[name].replace("«", "").replace("»", "")
-    tokenizer.save_pretrained(folder := tmp_path / "in" / ".model")
-    data = chat([{"messages": each} for each in chats], folder, chat="messages")
+    set_template(smol, TEMPLATES[name])
+    data = chat([{"messages": each} for each in chats], chat="messages")
 
     marked = TEMPLATES[name].replace("«", "{% generation %}").replace("»", "{% endgeneration %}")
     tokenizer.backend_tokenizer.post_processor = None
@@ -148,30 +155,19 @@ def test_answers_in_a_prompt_or_with_no_weight_are_not_learnt(chat):
     assert learnt(chat([{"a": messages}], chat="a")) == ["first<|im_end|>"]
 
 
-def test_a_call_of_a_tool_is_learnt_and_its_result_is_not(chat, smol, tmp_path):
-    from transformers import AutoTokenizer
-
+def test_a_call_of_a_tool_is_learnt_and_its_result_is_not(chat, smol):
     content = "('call ' + m.tool_calls[0].function.name if m.tool_calls else m.content)"
-    tokenizer = AutoTokenizer.from_pretrained(smol)
-    marked = template(CHAT_ML, content, "'<|im_end|>'", "\n")
-    tokenizer.chat_template = marked.replace("«", "").replace("»", "")
-    tokenizer.save_pretrained(folder := tmp_path / "in" / ".model")
+    set_template(smol, template(CHAT_ML, content, "'<|im_end|>'", "\n"))
     call = {"role": "assistant", "tool_calls": [{"function": {"name": "clock"}}]}
     question, answer = talk("Time?", "Noon")
     messages = [question, call, {"role": "tool", "content": "12:00"}, answer]
-    assert learnt(chat([{"a": messages}], folder, chat="a")) == [
-        "call clock<|im_end|>Noon<|im_end|>"
-    ]
+    assert learnt(chat([{"a": messages}], chat="a")) == ["call clock<|im_end|>Noon<|im_end|>"]
 
 
-def test_the_date_that_a_template_writes_is_the_same_on_every_day(chat, smol, tmp_path):
-    from transformers import AutoTokenizer
-
-    tokenizer = AutoTokenizer.from_pretrained(smol)
-    tokenizer.chat_template = "{{ strftime_now('%Y-%m-%d') }}" + tokenizer.chat_template
-    tokenizer.save_pretrained(folder := tmp_path / "in" / ".model")
-    data = chat([{"a": talk("a", "b")}], folder, chat="a")
-    assert tokenizer.decode(data["train"][0]["input_ids"]).startswith("2024-07-26<|im_start|>")
+def test_the_date_that_a_template_writes_is_the_same_on_every_day(chat, smol, hub):
+    set_template(smol, "{{ strftime_now('%Y-%m-%d') }}" + hub(SMOL).chat_template)
+    data = chat([{"a": talk("a", "b")}], chat="a")
+    assert hub(SMOL).decode(data["train"][0]["input_ids"]).startswith("2024-07-26<|im_start|>")
 
 
 def test_a_cut_keeps_the_rest_of_an_answer_and_rows_with_none_are_counted(chat, hub):
@@ -223,17 +219,11 @@ def test_plain_texts_of_a_pair_are_not_taken_for_a_prompt_and_its_completion(cha
 
 
 @pytest.fixture
-def calling(smol, tmp_path):
+def calling(smol):
     """The folder of a tokenizer whose template writes the arguments of tool calls."""
-    from transformers import AutoTokenizer
-
     content = "(m.tool_calls[0].function.arguments | tojson if m.tool_calls else m.content)"
-    tokenizer = AutoTokenizer.from_pretrained(smol)
-    tokenizer.chat_template = template(CHAT_ML, content, "'<|im_end|>'").translate(
-        {ord("«"): None, ord("»"): None}
-    )
-    tokenizer.save_pretrained(folder := tmp_path / "in" / ".model")
-    return folder
+    set_template(smol, template(CHAT_ML, content, "'<|im_end|>'"))
+    return smol
 
 
 def call(**arguments):
