@@ -155,4 +155,6 @@ note("own rows", lambda: train[rank:].loader(4, True, distributed=True))
 note("alone", lambda: seen.append(len(train[rank * 20 :].loader(4, world_size=1))))
 note("states", lambda: seen.append(train.loader(4, True, rank=rank, world_size=2).state_dict()))
 (folder / f"{rank}.json").write_text(json.dumps(results))
-torch.distributed.destroy_process_group()
+# Destroying the group can hang on torch 2.6: it holds the GIL while it joins a gloo thread, which
+# needs the GIL to free the tensors of the last gather.
+os._exit(0)
